@@ -1,0 +1,33 @@
+"""Give vision-language models a sense of 3D."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from geovlm.errors import InputError
+
+if TYPE_CHECKING:
+    from geovlm.inference.answer import Answer
+    from geovlm.inference.model import Model, build, load
+    from geovlm.inference.scene import Conversation, Scene
+    from geovlm.media import Frame, read_frames
+
+__version__ = "0.1.0"
+__all__ = ["Answer", "Conversation", "Frame", "InputError", "Model", "Scene", "build", "load", "read_frames"]
+
+# Importing torch takes seconds, so each name is imported when it is first used.
+_HOMES = {
+    "Answer": "inference.answer",
+    "Conversation": "inference.scene",
+    "Frame": "media",
+    "Model": "inference.model",
+    "Scene": "inference.scene",
+    "build": "inference.model",
+    "load": "inference.model",
+    "read_frames": "media",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'geovlm' has no attribute {name!r}")
+    return getattr(import_module(f"geovlm.{_HOMES[name]}"), name)

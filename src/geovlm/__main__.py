@@ -1,0 +1,3 @@
+from geovlm.cli import main
+
+main()

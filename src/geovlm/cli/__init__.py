@@ -1,0 +1,43 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import logging
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+import geovlm
+from geovlm.cli import ask, build, frames
+from geovlm.cli.output import notice
+from geovlm.errors import InputError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (ask.ask, frames.frames, build.build):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Give vision-language models a sense of 3D."""
+    if context.invoked_subcommand is None:
+        print(geovlm.__version__ if version else context.get_help())
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    logger = logging.getLogger("geovlm")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    try:
+        status = app(arguments, prog_name="geovlm", standalone_mode=False)
+    except InputError as error:
+        notice(f"geovlm: {error}")
+        status = 2
+    except typer.TyperException as error:
+        notice(f"geovlm: {error.format_message()}")
+        status = 2
+    except typer.Abort:
+        status = 130
+    sys.exit(status or 0)

@@ -1,0 +1,23 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Media = Annotated[list[str], Argument(help="Videos, photos or folders of frames.", show_default=False)]
+Frames = Annotated[int | None, Option(help="How many frames to sample, evenly in time. Default: the model's.")]
+Model = Annotated[
+    str | None,
+    Option("--model", "-m", help="A folder or hub id: a geovlm model, a published one or a plain VLM."),
+]
+Geometry = Annotated[Literal["auto", "on", "off"], Option(help="auto: as the model was built, always or when it asks.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. Default: the fastest there is.")]
+DType = Annotated[str | None, Option(help="float32, bfloat16 or float16.")]
+Positions = Annotated[
+    Literal["grid", "text", "flat"] | None,
+    Option(help="Position ids. Default: those the model was trained with."),
+]
+ReasoningTokens = Annotated[int | None, Option(min=0, help="What a model may write before it asks for geometry.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+NewFolder = Annotated[Path, Option(help="A new or empty folder.", show_default=False)]

@@ -1,0 +1,49 @@
+"""Writing results so that they appear whole or not at all."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from geovlm.errors import InputError, blame
+
+PathLike = str | os.PathLike[str]
+PARTIAL_SUFFIX = ".partial"
+
+
+def read_json(path: Path) -> Any:
+    with blame(path, OSError, ValueError):
+        return json.loads(path.read_bytes())
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse a path that holds anything."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already exists and is not an empty folder; choose another path")
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a scratch path, and move the file or folder written there to `target` if the block succeeds."""
+    target = target.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{target.name}.{uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which becomes `target`. Nothing that exists is overwritten."""
+    require_unused(target)
+    with blame(target, OSError), staged(target) as scratch:
+        scratch.mkdir()
+        yield scratch

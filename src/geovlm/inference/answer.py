@@ -1,0 +1,20 @@
+"""What a question returns."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    token_ids: list[int]  # The answer as it was generated, with its end token if it reached one.
+    used_geometry: bool
+    truncated: bool = False  # It was cut at `max_new_tokens`.
+
+    # For models that ask for geometry.
+    triggered: bool = False
+    reasoning: str | None = None  # What the model wrote before its trigger.
+    trigger_probability: float | None = None
+    reasoning_ran_out: bool = False  # The first pass neither ended nor triggered within its budget.
+
+    def __str__(self) -> str:
+        return self.text

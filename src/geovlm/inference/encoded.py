@@ -1,0 +1,46 @@
+"""Everything that is computed once for a scene."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from PIL import Image
+from torch import Tensor
+
+from geovlm.backbones import Sight
+from geovlm.backbones.attention import KeyValues
+from geovlm.model.assembly import Assembly
+from geovlm.model.prompt import Prompt
+
+
+class EncodedScene:
+    """Both encoders' features, and the latest prefix with and without geometry. All are made on first use."""
+
+    def __init__(self, assembly: Assembly, images: Sequence[Image.Image], crop: bool = False) -> None:
+        self.assembly, self.images = assembly, images
+        self.canvas = assembly.canvas(images, crop)
+        self._prefixes: dict[bool, tuple[bytes, KeyValues]] = {}
+
+    @cached_property
+    def sight(self) -> Sight:
+        return self.assembly.see(self.images, self.canvas)
+
+    @cached_property
+    def geometry(self) -> dict[int, Tensor]:
+        return self.assembly.sense(self.images, self.canvas)
+
+    def prefix(self, prompt: Prompt) -> KeyValues | None:
+        geometry, tokens = prompt.prefix_key
+        held_tokens, cache = self._prefixes.get(geometry, (None, None))
+        return cache if held_tokens == tokens else None
+
+    def start_of(self, prompt: Prompt) -> KeyValues:
+        """A new cache for a prompt's prefix. Where geometry only follows the plain prefix, it starts as that."""
+        if prompt.uses_geometry and False in self._prefixes:
+            tokens, plain = self._prefixes[False]
+            if prompt.image_at[-1] < len(plain) <= prompt.geometry_at[0] and prompt.prefix_key[1].startswith(tokens):
+                return plain.copy()
+        return KeyValues(self.assembly.device)
+
+    def keep(self, prompt: Prompt, cache: KeyValues) -> None:
+        geometry, tokens = prompt.prefix_key
+        self._prefixes[geometry] = tokens, cache

@@ -1,0 +1,1 @@
+"""A backbone, an encoder and a fusion put together: configuration, inputs and checkpoints."""

@@ -1,0 +1,116 @@
+"""A model's parts. Each is loaded when it is first needed, so that input can be checked before that."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from geovlm.backbones import Backbone, Sight
+from geovlm.encoders import Encoder
+from geovlm.encoders.base import EncoderModule
+from geovlm.errors import InputError
+from geovlm.fusion import merge_blocks
+from geovlm.model import published
+from geovlm.model.canvas import Canvas, plan_canvas
+from geovlm.model.changes import apply_changes
+from geovlm.model.config import ModelConfig
+from geovlm.model.network import Network, own_modules
+from geovlm.model.prompt import Prompter
+from geovlm.runtime.devices import Device, DType, Placement, choose_device, choose_dtype, parse_dtype
+from geovlm.runtime.tensors import fill
+
+# Bounds the vision tower's working memory. On a CPU, small batches also stay in its cache.
+_TOWER_FRAMES = {"cpu": 2, "cuda": 32, "mps": 8}
+
+
+class Assembly:
+    def __init__(
+        self,
+        config: ModelConfig,
+        backbone: Backbone,
+        encoder: Encoder | None,
+        stored: Mapping[str, Tensor],
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        """`stored` holds what differs from the base weights: fusion, added tokens and backbone changes."""
+        self.config, self.backbone, self.encoder, self.stored = config, backbone, encoder, stored
+        self.device, self._dtype = choose_device(device), parse_dtype(dtype)
+        self.prompter = Prompter(backbone, config)
+        if (fusion := config.fusion) is None or encoder is None:
+            return
+        sizes = fusion.projector
+        if (sizes.channels, sizes.merge, sizes.width) != (encoder.width, backbone.merge, backbone.width):
+            raise InputError(f"{backbone.source.name} and its encoder are not the sizes that this model was built on")
+        if not fusion.encoder_layers or max(fusion.encoder_layers) >= encoder.depth:
+            raise InputError(f"the fusion must read some of the encoder's layers 0 to {encoder.depth - 1}")
+        if fusion.kind == "guide" and len(fusion.taps) > backbone.depth:
+            raise InputError(f"cannot add geometry to {len(fusion.taps)} layers: the backbone has {backbone.depth}")
+
+    @cached_property
+    def placement(self) -> Placement:
+        parameters = sum(map(math.prod, self.backbone.weights.shapes.values()))
+        return Placement(self.device, self._dtype or choose_dtype(self.device, parameters))
+
+    @cached_property
+    def stock(self) -> Any:
+        """The backbone as its transformers class. `network` shares its modules."""
+        others = published.GEOMETRY_PREFIXES if published.is_published(self.backbone) else ()
+        return self.backbone.load(self.placement, others)
+
+    @cached_property
+    def network(self) -> Network:
+        with torch.device("meta"):
+            own = own_modules(self.config, self.backbone)
+        for name, parameter in own.named_parameters():
+            # In 16 bits a gate near zero could not take the small steps that training gives it.
+            parameter.data = parameter.data.to(torch.float32 if name.endswith("alphas") else self.placement.dtype)
+        fill(own, self.stored, self.placement)
+        network = Network(self.backbone, self.backbone.parts(self.stock), own).eval().requires_grad_(False)
+        apply_changes(network, self.stored, self.config.changes)
+        return network
+
+    @cached_property
+    def encoder_module(self) -> EncoderModule:
+        assert self.encoder is not None and self.config.fusion is not None
+        return self.encoder.load(self.placement, max(self.config.fusion.encoder_layers))
+
+    def load(self) -> None:
+        """Read every weight now, apart from an encoder that is only used on demand."""
+        _ = self.network
+        if self.encoder is not None and not self.config.on_demand:
+            _ = self.encoder_module
+
+    def canvas(self, images: Sequence[Image.Image], crop: bool = False) -> Canvas:
+        return plan_canvas([image.size for image in images], self.config, self.backbone, crop)
+
+    @torch.no_grad()
+    def see(self, images: Sequence[Image.Image], canvas: Canvas) -> Sight:
+        """Run the frozen vision tower."""
+        height, width = (tokens * canvas.merge * self.backbone.patch for tokens in canvas.grid)
+        pixels = canvas.draw(images, self.backbone.patch)[:, :, :height, :width]
+        tower = self.backbone.parts(self.stock).tower
+        sights = [
+            self.backbone.see(tower, self._floats(chunk)) for chunk in pixels.split(_TOWER_FRAMES[self.device.type])
+        ]
+        levels = zip(*(sight.levels for sight in sights), strict=True)
+        return Sight(torch.cat([sight.patches for sight in sights]), tuple(map(torch.cat, levels)))
+
+    @torch.no_grad()
+    def sense(self, images: Sequence[Image.Image], canvas: Canvas) -> dict[int, Tensor]:
+        """Run the frozen encoder. Each layer that the fusion reads is (tokens, merge * merge, channels)."""
+        assert self.encoder is not None and self.config.fusion is not None
+
+        def ordered(frames: Tensor) -> Tensor:
+            return frames.flip(0) if self.config.reference_frame == "last" else frames
+
+        pixels = ordered(self._floats(canvas.draw(images, self.encoder.patch)))
+        layers = self.encoder_module(pixels, self.config.fusion.encoder_layers)
+        return {layer: merge_blocks(ordered(layers.pop(layer)), canvas.merge) for layer in list(layers)}
+
+    def _floats(self, pixels: Tensor) -> Tensor:
+        return pixels.to(self.device).contiguous() / 255

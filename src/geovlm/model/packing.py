@@ -1,0 +1,113 @@
+"""Laying prefixes and branches out as one flat sequence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from geovlm.backbones import Sight
+from geovlm.backbones.attention import SHARED, KeyValues, Span, branch_mask
+from geovlm.fusion import Geometry
+from geovlm.model.network import Pack
+from geovlm.model.prompt import Prompt
+from geovlm.runtime.devices import Placement
+
+
+class Features(Protocol):
+    """A scene's frozen features. Each is asked for only if a prompt needs it."""
+
+    @property
+    def sight(self) -> Sight: ...
+
+    @property
+    def geometry(self) -> dict[int, Tensor]: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive tokens of one branch."""
+
+    branch: int
+    ids: np.ndarray  # (tokens,)
+    positions: np.ndarray  # (3, tokens)
+
+    @classmethod
+    def of(cls, branch: int, prompt: Prompt) -> "Run":
+        return cls(branch, prompt.ids[prompt.shared :], prompt.positions[:, prompt.shared :])
+
+
+class Packer:
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
+        self.length = 0
+        self._ids: list[np.ndarray] = []
+        self._positions: list[np.ndarray] = []
+        self._spans: list[Span] = []
+        self._sights: list[Sight] = []
+        self._image_at: list[np.ndarray] = []
+        self._geometries: list[dict[int, Tensor]] = []
+        self._geometry_at: list[np.ndarray] = []
+
+    def add_prefix(self, prompt: Prompt, features: Features, cache: KeyValues | None = None) -> slice:
+        """Add a prompt's prefix, apart from what `cache` holds already: nothing, or all of its frames."""
+        held = len(cache) if cache else 0
+        offset = self.length - held
+        if len(prompt.image_at) and not held:
+            self._sights.append(features.sight)
+            self._image_at.append(prompt.image_at + offset)
+        if prompt.uses_geometry:
+            self._geometries.append(features.geometry)
+            self._geometry_at.append(prompt.geometry_at + offset)
+        place = self._append(prompt.ids[held : prompt.shared], prompt.positions[:, held : prompt.shared])
+        if cache is not None:
+            cache.owners = self._tensor(np.full(prompt.shared, SHARED))
+        if prompt.shared:
+            self._spans.append(Span(place, place, cache=cache))
+        return place
+
+    def add_branches(self, runs: Sequence[Run], prefix: KeyValues | slice) -> list[slice]:
+        """Add runs that grow from a cached prefix, or from the one that was just added."""
+        places = [self._append(run.ids, run.positions) for run in runs]
+        queries = slice(places[0].start, self.length)
+        new = np.repeat([run.branch for run in runs], [len(run.ids) for run in runs])
+        if isinstance(prefix, KeyValues):
+            prefix.owners = torch.cat([prefix.owners, self._tensor(new)])
+            mask = branch_mask(prefix.owners, len(new), self.placement.dtype)
+            self._spans.append(Span(queries, queries, mask, prefix))
+        else:
+            owners = self._tensor(np.append(np.full(prefix.stop - prefix.start, SHARED), new))
+            mask = branch_mask(owners, len(new), self.placement.dtype)
+            self._spans.append(Span(queries, slice(prefix.start, self.length), mask))
+        return places
+
+    def finish(self) -> Pack:
+        sight = geometry = None
+        if self._sights:
+            levels = zip(*(sight.levels for sight in self._sights), strict=True)
+            sight = Sight(self._join([sight.patches for sight in self._sights]), tuple(map(self._join, levels)))
+        if self._geometries:
+            features = {layer: self._join([own[layer] for own in self._geometries]) for layer in self._geometries[0]}
+            geometry = Geometry(features, self._tensor(np.concatenate(self._geometry_at)))
+        return Pack(
+            ids=self._tensor(np.concatenate(self._ids)),
+            positions=self._tensor(np.hstack(self._positions)),
+            spans=self._spans,
+            sight=sight,
+            image_at=self._tensor(np.concatenate(self._image_at or [np.empty(0)])),
+            geometry=geometry,
+        )
+
+    def _append(self, ids: np.ndarray, positions: np.ndarray) -> slice:
+        self._ids.append(ids)
+        self._positions.append(positions)
+        self.length += len(ids)
+        return slice(self.length - len(ids), self.length)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.long, device=self.placement.device)
+
+    def _join(self, tensors: Sequence[Tensor]) -> Tensor:
+        return (tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))).to(self.placement.device)

@@ -1,0 +1,1 @@
+"""Finding weights, reading them and placing them on a device."""

@@ -1,0 +1,61 @@
+"""Which device and precision to use, and how much memory is left there."""
+
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from geovlm.errors import InputError, unknown
+
+Device = str | torch.device | None
+DType = str | torch.dtype | None
+
+DTYPES = {
+    "float32": torch.float32,
+    "fp32": torch.float32,
+    "bfloat16": torch.bfloat16,
+    "bf16": torch.bfloat16,
+    "float16": torch.float16,
+    "fp16": torch.float16,
+}
+_SMALL_MODEL_PARAMETERS = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    dtype: torch.dtype
+
+
+def choose_device(name: Device) -> torch.device:
+    """The named device; by default CUDA, then MPS, then the CPU."""
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    if name in (None, "auto"):
+        return torch.device(next(kind for kind, count in counts.items() if count))
+    kind, _, index = str(name).lower().partition(":")
+    if kind not in counts or not (index or "0").isdecimal():
+        raise unknown("device", name, counts)
+    if int(index or 0) >= counts[kind]:
+        raise InputError(f"device {name} is not available on this machine")
+    return torch.device(kind, int(index) if index else None)
+
+
+def parse_dtype(name: DType) -> torch.dtype | None:
+    if name in (None, "auto"):
+        return None
+    if (dtype := DTYPES.get(str(name).lower().removeprefix("torch."))) is None:
+        raise unknown("dtype", name, DTYPES)
+    return dtype
+
+
+def choose_dtype(device: torch.device, parameters: int) -> torch.dtype:
+    """bfloat16, except for small models off CUDA."""
+    return torch.float32 if parameters <= _SMALL_MODEL_PARAMETERS and device.type != "cuda" else torch.bfloat16
+
+
+def free_memory(device: torch.device) -> int:
+    """Bytes that can still be allocated."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return psutil.virtual_memory().available

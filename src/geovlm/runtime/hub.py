@@ -1,0 +1,66 @@
+"""Model folders, on disk or on the Hugging Face Hub."""
+
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import metadata_load, snapshot_download
+from huggingface_hub.errors import GatedRepoError, HFValidationError
+from huggingface_hub.utils import tqdm
+
+from geovlm.errors import InputError
+from geovlm.files import PathLike
+from geovlm.settings import Settings
+
+_DESCRIPTIONS = ["*.json", "*.jinja", "*.txt", "README.md"]
+
+
+class Source(Settings):
+    """Where weights come from: a hub id at a commit, or an absolute local path."""
+
+    name: str
+    revision: str | None = None
+    license: str | None = None
+
+    @classmethod
+    def find(cls, name: PathLike) -> "Source":
+        """Pin a local path, a hub id or `id@revision`. No weights are downloaded."""
+        if str(name) and (path := Path(name).expanduser()).exists():
+            source = cls(name=str(path.resolve()))
+        else:
+            repository, _, revision = str(name).partition("@")
+            source = cls(name=repository, revision=_download(repository, revision or None, _DESCRIPTIONS).name)
+        card = source.folder() / "README.md"
+        declared = (metadata_load(card) or {}) if card.is_file() else {}
+        licence = declared.get("license_name") or declared.get("license")
+        return source.replace(license=licence and str(licence))
+
+    def folder(self, *weights: str) -> Path:
+        """The local path, with the small files and those that match the patterns `weights`."""
+        if self.revision is not None:
+            return _download(self.name, self.revision, [*_DESCRIPTIONS, *weights])
+        if not (path := Path(self.name)).exists():
+            raise InputError(f"{path}: the base weights of this model are no longer there")
+        return path
+
+
+class _SlowOnly(tqdm):
+    """A progress bar that stays hidden while the files turn out to be there already."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"delay": 3})
+
+
+def _download(repository: str, revision: str | None, patterns: list[str]) -> Path:
+    try:
+        return Path(
+            snapshot_download(
+                repository, revision=revision, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=_SlowOnly
+            )
+        )
+    except GatedRepoError as error:
+        raise InputError(f"{repository}: gated; accept its terms on the hub and run `hf auth login`") from error
+    except HFValidationError as error:
+        raise InputError(f"unknown model {repository!r}: no such folder, and not a hub id") from error
+    except OSError as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"unknown model {repository!r}: no such folder, and the hub says: {cause}") from error
