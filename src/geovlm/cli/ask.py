@@ -42,7 +42,7 @@ def ask(
     # Most bad input is found before torch is imported, and the rest before any weights are read.
     footage = Footage(media, frames)
     interactive = not question and sys.stdin.isatty()
-    questions = question or ([] if interactive else [line.strip() for line in sys.stdin if line.strip()])
+    questions = question or ([] if interactive else _piped_questions())
     if not questions and not interactive:
         raise InputError("no question was given; pass -q TEXT")
     for text in questions:
@@ -63,6 +63,11 @@ def ask(
     loaded.warn_if_untrained()
     for text, answer in zip(questions, answers, strict=True):
         _show(loaded, text, answer, as_json, with_question=len(questions) > 1)
+
+
+def _piped_questions() -> list[str]:
+    lines = sys.stdin.read().removeprefix("\ufeff").splitlines()
+    return [line.strip() for line in lines if line.strip()]
 
 
 def _converse(model: "Model", scene: "Scene", settings: dict[str, Any], as_json: bool) -> None:
