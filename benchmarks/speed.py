@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import asking
+import training
 from bench import Bench
 from geovlm.runtime.devices import choose_device
 
@@ -21,6 +22,9 @@ CASES = {
     "untriggered-geosense": (1 / 1.05, partial(asking.untriggered, method="geosense")),
     "untriggered-guide": (1 / 1.05, partial(asking.untriggered, method="guide-on-demand")),
     "loading-memory": (1 / 1.2, asking.loading_memory),
+    "training-8-a-scene": (5, partial(training.questions_a_second, per_scene=8)),
+    "training-1-a-scene": (1, partial(training.questions_a_second, per_scene=1)),
+    "training-from-cache": (None, partial(training.questions_a_second, per_scene=1, cached=True)),
 }
 
 

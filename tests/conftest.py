@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -91,3 +94,43 @@ def cli(capsys):
         return Result(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def dialogue(*texts, **fields):
+    """A row in the LLaVA format."""
+    messages = [{"from": ("human", "gpt")[number % 2], "value": text} for number, text in enumerate(texts)]
+    return {**fields, "conversations": messages}
+
+
+def torchrun(*arguments):
+    """Run a geovlm command as two CPU ranks that talk over loopback."""
+    launch = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        2,
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+    ]
+    command = [sys.executable, *launch, "--local-addr", "127.0.0.1", "-m", "geovlm", *arguments, "--device", "cpu"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | loopback, timeout=300
+    )
+    assert result.returncode == 0, result.stderr[-4000:]
+    return result.stdout
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """The test's folder, holding a.png to d.png."""
+    for name, image in zip("abcd", pictures(4), strict=True):
+        image.save(tmp_path / f"{name}.png")
+    return tmp_path

@@ -74,7 +74,9 @@ def test_an_unreachable_hub_is_one_line(tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    imports = subprocess.run([sys.executable, "-X", "importtime", "-m", "geovlm", "--help"], capture_output=True, text=True)
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "geovlm", "--help"], capture_output=True, text=True
+    )
     assert "ask" in imports.stdout
     assert not {"torch", "numpy", "av", "pydantic"} & set(imports.stderr.split())
 

@@ -111,7 +111,10 @@ def test_faulty_weights_are_refused_without_loading(base, tmp_path, name, fault)
     tensors = load_file(base(name) / "model.safetensors")
     last = max(tensors)
     tensors |= {last + "_more": tensors[last].clone()} if fault == "unexpected" else {}
-    save_file({key: tensor for key, tensor in tensors.items() if (key, fault) != (last, "missing")}, tmp_path / "model.safetensors")
+    save_file(
+        {key: tensor for key, tensor in tensors.items() if (key, fault) != (last, "missing")},
+        tmp_path / "model.safetensors",
+    )
     for config in base(name).glob("config.json"):
         (tmp_path / "config.json").write_bytes(config.read_bytes())
     with pytest.raises(geovlm.InputError, match=f"{fault} tensors"):

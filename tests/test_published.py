@@ -68,7 +68,7 @@ def test_vgllm(shared, name):
     check_pass(traced(scene, case["question"]), case, tensors, "input_ids", "")
 
     encoded = scene._encoded
-    pixels = encoded.canvas.draw(encoded.images, 14).contiguous().numpy()
+    pixels = encoded.views.at(14).contiguous().numpy()
     assert hashlib.sha256(pixels).hexdigest() == case["vggt_input"]["sha256_uint8"]
     close(model.assembly.network.fusion.anchor(encoded.geometry[22])[::4], tensors["geometry_embeds_every_4th"])
     without = scene.ask(case["question"], geometry="off", max_new_tokens=8)

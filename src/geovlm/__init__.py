@@ -10,9 +10,23 @@ if TYPE_CHECKING:
     from geovlm.inference.model import Model, build, load
     from geovlm.inference.scene import Conversation, Scene
     from geovlm.media import Frame, read_frames
+    from geovlm.training.curation import curate
+    from geovlm.training.run import train
 
 __version__ = "0.1.0"
-__all__ = ["Answer", "Conversation", "Frame", "InputError", "Model", "Scene", "build", "load", "read_frames"]
+__all__ = [
+    "Answer",
+    "Conversation",
+    "Frame",
+    "InputError",
+    "Model",
+    "Scene",
+    "build",
+    "curate",
+    "load",
+    "read_frames",
+    "train",
+]
 
 # Importing torch takes seconds, so each name is imported when it is first used.
 _HOMES = {
@@ -24,6 +38,8 @@ _HOMES = {
     "build": "inference.model",
     "load": "inference.model",
     "read_frames": "media",
+    "train": "training.run",
+    "curate": "training.curation",
 }
 
 

@@ -1,4 +1,4 @@
-"""The one error that geovlm raises for bad input."""
+"""The errors that geovlm raises for bad input."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(" ".join(message.split()))
+
+
+class PromptError(InputError):
+    """One question cannot be put to the model. Others may still be."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -1,5 +1,6 @@
 """Writing results so that they appear whole or not at all."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -20,6 +21,31 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
 
 
+def write_text(path: Path, text: str) -> None:
+    with blame(path, OSError), staged(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, values: Any) -> None:
+    write_text(path, json.dumps(values, indent=2) + "\n")
+
+
+def file_hash(path: Path) -> str:
+    with blame(path, OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def remove_partial(folder: Path) -> None:
+    """Clear away what a killed writer left. The caller must be the folder's only writer."""
+    for scratch in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        _remove(scratch)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    path.unlink(missing_ok=True)
+
+
 def require_unused(folder: Path) -> None:
     """Refuse a path that holds anything."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -34,10 +60,12 @@ def staged(target: Path) -> Iterator[Path]:
     scratch = target.with_name(f".{target.name}.{uuid4().hex[:8]}{PARTIAL_SUFFIX}")
     try:
         yield scratch
+        for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
         scratch.replace(target)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.unlink(missing_ok=True)
+        _remove(scratch)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-import torch
 import transformers
 from torch import Tensor, nn
 
@@ -56,7 +55,7 @@ class Backbone(ABC):
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             pixels, _ = transformers.ImageProcessingMixin.get_image_processor_dict(folder)
             processor, _ = transformers.ProcessorMixin.get_processor_dict(folder)
-            self._mean, self._std = torch.tensor([pixels["image_mean"], pixels["image_std"]])[..., None, None]
+            self.pixel_statistics: tuple[list[float], list[float]] = pixels["image_mean"], pixels["image_std"]
         self.chat_template: str = processor.get("chat_template") or self.tokenizer.chat_template
         if not self.chat_template:
             raise InputError(f"{source.name}: it has no chat template; use the model's Instruct version")
@@ -88,7 +87,8 @@ class Backbone(ABC):
         return stock
 
     def normalized(self, images: Tensor) -> Tensor:
-        return (images - self._mean.to(images.device)) / self._std.to(images.device)
+        mean, std = images.new_tensor(self.pixel_statistics)[..., None, None]
+        return (images - mean) / std
 
     def image_tokens(self, count: int) -> list[int]:
         """What the chat template's one image token stands for."""

@@ -7,12 +7,12 @@ from typing import Annotated, NoReturn
 import typer
 
 import geovlm
-from geovlm.cli import ask, build, frames
+from geovlm.cli import ask, build, frames, train
 from geovlm.cli.output import notice
 from geovlm.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (ask.ask, frames.frames, build.build):
+for command in (ask.ask, frames.frames, build.build, train.train, train.curate):
     app.command()(command)
 
 

@@ -30,6 +30,5 @@ def build(
         "frames": frames,
         "tokens_per_frame": tokens_per_frame,
     }
-    chosen = {name: value for name, value in given.items() if value is not None}
-    geovlm.build(backbone, encoder, method, seed=seed, **chosen).save(out)
+    geovlm.build(backbone, encoder, method, seed=seed, **options.only_given(given)).save(out)
     print(out)

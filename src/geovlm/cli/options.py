@@ -1,7 +1,7 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -21,3 +21,9 @@ Positions = Annotated[
 ReasoningTokens = Annotated[int | None, Option(min=0, help="What a model may write before it asks for geometry.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 NewFolder = Annotated[Path, Option(help="A new or empty folder.", show_default=False)]
+MediaRoot = Annotated[Path | None, Option(help="Where the rows' media paths start. Default: beside their file.")]
+
+
+def only_given(values: dict[str, Any]) -> dict[str, Any]:
+    """The options that were passed, so that the library's defaults stand for the rest."""
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,5 +1,6 @@
 """Printing. Results go to standard output, and notices to standard error."""
 
+import os
 import re
 import sys
 
@@ -11,3 +12,17 @@ def printable(text: str) -> str:
 
 def notice(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def is_first_rank() -> bool:
+    """Under `torchrun`, only one process prints results."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def print_table(header: list[str], rows: list[list[str]], text_columns: int = 1) -> None:
+    """Plain aligned columns. The first `text_columns` are set to the left, and the figures to the right."""
+    lines = [[" ".join(printable(cell).split()) for cell in row] for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = [f"{cell:{'<' if n < text_columns else '>'}{widths[n]}}" for n, cell in enumerate(line)]
+        print("  ".join(cells).rstrip())

@@ -9,6 +9,7 @@ from torch import Tensor
 from geovlm.backbones import Sight
 from geovlm.backbones.attention import KeyValues
 from geovlm.model.assembly import Assembly
+from geovlm.model.canvas import Views
 from geovlm.model.prompt import Prompt
 
 
@@ -16,17 +17,24 @@ class EncodedScene:
     """Both encoders' features, and the latest prefix with and without geometry. All are made on first use."""
 
     def __init__(self, assembly: Assembly, images: Sequence[Image.Image], crop: bool = False) -> None:
-        self.assembly, self.images = assembly, images
-        self.canvas = assembly.canvas(images, crop)
+        self.assembly = assembly
+        self.views = Views(images, assembly.canvas(images, crop))
+        self.grid = self.views.canvas.grid
         self._prefixes: dict[bool, tuple[bytes, KeyValues]] = {}
+
+    def resize_ahead(self) -> None:
+        """Do now what needs no weights, so that a loading thread can do it while the device is busy."""
+        self.views.at(self.assembly.backbone.patch)
+        if self.assembly.encoder is not None and not self.assembly.config.on_demand:
+            self.views.at(self.assembly.encoder.patch)
 
     @cached_property
     def sight(self) -> Sight:
-        return self.assembly.see(self.images, self.canvas)
+        return self.assembly.see(self.views)
 
     @cached_property
     def geometry(self) -> dict[int, Tensor]:
-        return self.assembly.sense(self.images, self.canvas)
+        return self.assembly.sense(self.views)
 
     def prefix(self, prompt: Prompt) -> KeyValues | None:
         geometry, tokens = prompt.prefix_key

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from geovlm.errors import InputError
+from geovlm.errors import InputError, PromptError
 from geovlm.inference.answer import Answer
 from geovlm.inference.batching import generate
 from geovlm.inference.decoding import Reply, Request
@@ -37,7 +37,7 @@ def answer(assembly: Assembly, questions: Sequence[Question], options: AskOption
     requests = [
         Request(
             one.scene,
-            assembly.prompter.encode(one.turns, one.scene.canvas.grid, False),
+            assembly.prompter.encode(one.turns, one.scene.grid, False),
             max(limit, budget),
             True,
         )
@@ -58,12 +58,23 @@ def answer(assembly: Assembly, questions: Sequence[Question], options: AskOption
     return answers
 
 
+def answer_each(assembly: Assembly, questions: Sequence[Question], options: AskOptions) -> list[Answer | InputError]:
+    """Like `answer`, but a question that cannot be asked, such as one too long, fails alone."""
+    try:
+        return list(answer(assembly, questions, options))
+    except PromptError as error:
+        if len(questions) == 1:
+            return [error]
+    half = len(questions) // 2
+    return answer_each(assembly, questions[:half], options) + answer_each(assembly, questions[half:], options)
+
+
 def _direct(assembly: Assembly, question: Question, geometry: bool, limit: int, reply: str | None = None) -> Request:
     """A request that has to be answered. `reply` is the first pass's, if there was one."""
     turns = question.turns
     if assembly.config.layout == "geosense":
         turns = published.second_pass(turns, reply)
-    return Request(question.scene, assembly.prompter.encode(turns, question.scene.canvas.grid, geometry), limit)
+    return Request(question.scene, assembly.prompter.encode(turns, question.scene.grid, geometry), limit)
 
 
 def _second(

@@ -1,5 +1,6 @@
 """From whatever a user passes as media to the frames that a model sees."""
 
+import io
 import math
 import os
 import re
@@ -31,7 +32,7 @@ class Frame:
     seconds: float | None = None
 
 
-Item = str | os.PathLike[str] | Image.Image | np.ndarray | Frame
+Item = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Frame
 Media = Item | Sequence[Item]
 _Still = Path | Image.Image | np.ndarray | Frame
 _Clip = Video | list[Path] | np.ndarray
@@ -64,6 +65,20 @@ class Footage:
             raise InputError(f"{total} frames exceed the limit of {MAX_FRAMES}; set frames to sample fewer")
         turns = (number for held in range(total) for number, length in enumerate(lengths) if (length or 1) > held)
         return np.bincount(list(islice(turns, total)), minlength=len(lengths)).tolist()
+
+    @property
+    def seconds(self) -> float:
+        """How long the videos last. A folder of frames counts as one frame a second."""
+        return sum(
+            source.duration if isinstance(source, Video) else _length(source) or 0 for _, source in self._sources
+        )
+
+    def verify(self, default: int = DEFAULT_FRAMES) -> None:
+        """Find damage in the chosen photos without keeping them. Videos were read through when measured."""
+        for (_, source), count in zip(self._sources, self.counts(default), strict=True):
+            photos = source if isinstance(source, list) else [source] if isinstance(source, Path) else []
+            for index in evenly(len(photos), count):
+                images.read_photo(photos[index], photos[index], rough=True)
 
     def decode(self, default: int = DEFAULT_FRAMES) -> Iterator[Frame]:
         """The chosen frames at full size, one at a time."""
@@ -110,6 +125,8 @@ def _length(source: _Still | _Clip) -> int | None:
 def _source(item: object) -> _Still | _Clip:
     if isinstance(item, Frame | Image.Image):
         return item
+    if isinstance(item, bytes):
+        return Frame(images.read_photo(io.BytesIO(item), "embedded image"), "embedded image")
     if hasattr(item, "__array__"):
         if (array := np.asarray(item)).size == 0:
             raise InputError(f"an array of shape {array.shape} holds no pixels")

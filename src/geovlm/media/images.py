@@ -38,13 +38,16 @@ def is_photo(path: Path) -> bool:
             return path.suffix.lower() in SUFFIXES
 
 
-def read_photo(file: Path | BinaryIO, name: object) -> Image.Image:
+def read_photo(file: Path | BinaryIO, name: object, rough: bool = False) -> Image.Image:
+    """`rough` allows a smaller picture, which finds damage in a JPEG several times faster."""
     with blame(name, *_DECODING_ERRORS):
         try:
             image = _open(file)
         except UnidentifiedImageError:
             raise OSError("not a readable image") from None
     with image:
+        if rough:
+            image.draft("RGB", (1, 1))
         return upright_rgb(image, name)
 
 

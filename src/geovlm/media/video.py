@@ -69,6 +69,10 @@ class Video:
         """Every frame's time since the first, in the file's own whole units."""
         return self._stamps - self._stamps[0]
 
+    @property
+    def duration(self) -> float:
+        return self.seconds(-1) * len(self) / max(1, len(self) - 1)
+
     def seconds(self, index: int) -> float:
         return float(self._stamps[index] - self._stamps[0]) * self._tick
 

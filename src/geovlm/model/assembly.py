@@ -15,7 +15,7 @@ from geovlm.encoders.base import EncoderModule
 from geovlm.errors import InputError
 from geovlm.fusion import merge_blocks
 from geovlm.model import published
-from geovlm.model.canvas import Canvas, plan_canvas
+from geovlm.model.canvas import Canvas, Views, plan_canvas
 from geovlm.model.changes import apply_changes
 from geovlm.model.config import ModelConfig
 from geovlm.model.network import Network, own_modules
@@ -89,10 +89,10 @@ class Assembly:
         return plan_canvas([image.size for image in images], self.config, self.backbone, crop)
 
     @torch.no_grad()
-    def see(self, images: Sequence[Image.Image], canvas: Canvas) -> Sight:
+    def see(self, views: Views) -> Sight:
         """Run the frozen vision tower."""
-        height, width = (tokens * canvas.merge * self.backbone.patch for tokens in canvas.grid)
-        pixels = canvas.draw(images, self.backbone.patch)[:, :, :height, :width]
+        height, width = (tokens * self.backbone.merge * self.backbone.patch for tokens in views.canvas.grid)
+        pixels = views.at(self.backbone.patch)[:, :, :height, :width]
         tower = self.backbone.parts(self.stock).tower
         sights = [
             self.backbone.see(tower, self._floats(chunk)) for chunk in pixels.split(_TOWER_FRAMES[self.device.type])
@@ -101,16 +101,16 @@ class Assembly:
         return Sight(torch.cat([sight.patches for sight in sights]), tuple(map(torch.cat, levels)))
 
     @torch.no_grad()
-    def sense(self, images: Sequence[Image.Image], canvas: Canvas) -> dict[int, Tensor]:
+    def sense(self, views: Views) -> dict[int, Tensor]:
         """Run the frozen encoder. Each layer that the fusion reads is (tokens, merge * merge, channels)."""
         assert self.encoder is not None and self.config.fusion is not None
 
         def ordered(frames: Tensor) -> Tensor:
             return frames.flip(0) if self.config.reference_frame == "last" else frames
 
-        pixels = ordered(self._floats(canvas.draw(images, self.encoder.patch)))
+        pixels = ordered(self._floats(views.at(self.encoder.patch)))
         layers = self.encoder_module(pixels, self.config.fusion.encoder_layers)
-        return {layer: merge_blocks(ordered(layers.pop(layer)), canvas.merge) for layer in list(layers)}
+        return {layer: merge_blocks(ordered(layers.pop(layer)), self.backbone.merge) for layer in list(layers)}
 
     def _floats(self, pixels: Tensor) -> Tensor:
         return pixels.to(self.device).contiguous() / 255

@@ -1,26 +1,25 @@
 """Opening, creating and saving models. Ours is a folder with `geovlm.json` and `geovlm.safetensors`."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
 from torch import Tensor
 
 from geovlm.backbones import open_backbone
 from geovlm.encoders import open_encoder
 from geovlm.errors import InputError, blame
-from geovlm.files import PathLike, read_json
+from geovlm.files import PathLike, read_json, staged, write_json
 from geovlm.model import published
 from geovlm.model.assembly import Assembly
 from geovlm.model.config import ModelConfig
 from geovlm.model.methods import configure
-from geovlm.model.network import own_modules
+from geovlm.model.network import OWN_PREFIXES, own_modules
 from geovlm.runtime.devices import Device, DType
 from geovlm.runtime.hub import Source
-from geovlm.runtime.tensors import TensorFiles, require_match, shapes_of
+from geovlm.runtime.tensors import TensorFiles, require_match, save_tensors, shapes_of
 
 CONFIG_FILE, WEIGHTS_FILE = "geovlm.json", "geovlm.safetensors"
 FORMAT_VERSION = 1
@@ -80,21 +79,27 @@ def read_config(folder: Path) -> ModelConfig:
     return ModelConfig.parse(values, path)
 
 
+def identity(assembly: Assembly) -> dict[str, Any]:
+    """What tells one model from another, for the record of a run."""
+    digest = hashlib.sha256()
+    for name in sorted(assembly.stored):
+        digest.update(assembly.stored[name].flatten().view(torch.uint8).numpy().data)
+    return assembly.config.model_dump(mode="json", exclude={"changes"}) | {"weights_sha256": digest.hexdigest()}
+
+
 def current_tensors(assembly: Assembly) -> dict[str, Tensor]:
     """The stored tensors, with any change that was made to the loaded fusion or tokens."""
     tensors = dict(assembly.stored)
     if "network" in vars(assembly):
         for name, live in assembly.network.state_dict().items():
             # An untouched tensor keeps the precision that it was stored in.
-            if name.startswith(("fusion.", "tokens.")) and not live.cpu().equal(tensors[name].to(live.dtype)):
+            if name.startswith(OWN_PREFIXES) and not live.cpu().equal(tensors[name].to(live.dtype)):
                 tensors[name] = live.cpu()
     return tensors
 
 
 def write(folder: Path, config: ModelConfig, tensors: Mapping[str, Tensor]) -> None:
-    """Write a model's two files into an existing folder."""
-    (folder / CONFIG_FILE).write_text(config.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    with blame("cannot write the weights", SafetensorError):
-        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, folder / WEIGHTS_FILE)
-    # safetensors writes through a private temporary file, whose permissions would otherwise stay.
-    (folder / WEIGHTS_FILE).chmod((folder / CONFIG_FILE).stat().st_mode)
+    """Write a model into an existing folder. It is a model only once its second file is there."""
+    with blame(folder, OSError), staged(folder / WEIGHTS_FILE) as scratch:
+        save_tensors(tensors, scratch)
+    write_json(folder / CONFIG_FILE, config.model_dump(mode="json"))

@@ -12,6 +12,8 @@ from geovlm.backbones.attention import Span
 from geovlm.fusion import Fusion, Geometry
 from geovlm.model.config import ModelConfig
 
+OWN_PREFIXES = ("fusion.", "tokens.")  # The names of what is not the backbone's.
+
 
 @dataclass(frozen=True)
 class Pack:
@@ -60,7 +62,8 @@ class Network(nn.Module):
         hidden = self._embed(pack.ids)  # (tokens, width)
         levels: tuple[Tensor, ...] = ()
         if pack.sight is not None:
-            visual = self.backbone.connect(self.connector, pack.sight.patches)
+            patches = pack.sight.patches.to(next(self.connector.parameters()).dtype)
+            visual = self.backbone.connect(self.connector, patches)
             hidden, levels = hidden.index_copy(0, pack.image_at, visual.to(hidden.dtype)), pack.sight.levels
         if pack.geometry is not None:
             hidden = self.fusion.at_input(hidden, pack.geometry)

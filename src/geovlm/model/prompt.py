@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from geovlm.backbones import Backbone
-from geovlm.errors import InputError
+from geovlm.errors import InputError, PromptError
 from geovlm.model import published
 from geovlm.model.config import ModelConfig
 from geovlm.model.template import ChatTemplate, Outline, Place
@@ -105,7 +105,7 @@ class Prompter:
     def encode(self, turns: Sequence[Turn], grid: Grid, geometry: bool) -> Prompt:
         """Tokenise a dialogue about frames of `grid` tokens each."""
         if (characters := sum(len(turn.text) for turn in turns)) > MAX_CHARACTERS:
-            raise InputError(f"{characters:,} characters of text exceed the limit of {MAX_CHARACTERS:,}")
+            raise PromptError(f"{characters:,} characters of text exceed the limit of {MAX_CHARACTERS:,}")
         parts = [list(self._parts(turn, geometry)) for turn in turns]
         outlines = tuple(
             Outline(turn.role, tuple(part is Mark.FRAME for part in own))
@@ -156,7 +156,7 @@ class Prompter:
 
     def require_room(self, prompt: Prompt, new_tokens: int = 0) -> None:
         if len(prompt) + new_tokens > self.backbone.context:
-            raise InputError(
+            raise PromptError(
                 f"{prompt.shared:,} tokens of frames, {len(prompt) - prompt.shared:,} of text and {new_tokens:,} "
                 f"new ones exceed the model's context of {self.backbone.context:,}; use fewer frames or less text"
             )

@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
 from geovlm.backbones import Backbone
-from geovlm.errors import InputError, blame
+from geovlm.errors import InputError, PromptError, blame
 from geovlm.model.turns import Role
 
 _SLOT, _REPLY = "\ue000", "\ue001"  # Private-use characters. The template never sees the users' text.
@@ -53,7 +53,7 @@ class ChatTemplate:
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise InputError(f"text is not valid Unicode: {text!a:.60}") from None
+            raise PromptError(f"text is not valid Unicode: {text!a:.60}") from None
         return self._plain.encode(text, add_special_tokens=False).ids
 
     def decode(self, ids: list[int]) -> str:

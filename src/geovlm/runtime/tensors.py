@@ -1,12 +1,14 @@
 """Weight files, read one tensor at a time and checked against what a module needs."""
 
+import hashlib
 import pickle
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from geovlm.errors import InputError, blame, some
@@ -53,6 +55,13 @@ class TensorFiles(Mapping[str, Tensor]):
                 shapes[name], readers[name] = shape, read
         return cls(files[0] if len(files) == 1 else files[0].parent, shapes, lambda name: readers[name]())
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when the files do. Reading gigabytes to hash them would take longer than most runs."""
+        files = sorted(file for file in self.folder.iterdir() if file.suffix in (".safetensors", ".pt", ".pth"))
+        stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return hashlib.sha256(repr(stamps).encode()).hexdigest()
+
     def under(self, prefix: str) -> "TensorFiles":
         """The tensors whose names start with `prefix`, without it."""
         return self.renamed(lambda name: name[len(prefix) :] if name.startswith(prefix) else None)
@@ -90,6 +99,15 @@ def _pickled(file: Path) -> Iterator[tuple[str, tuple[int, ...], Callable[[], Te
         yield from ((name, tuple(tensor.shape), tensor.clone) for name, tensor in tensors.items())
     except (pickle.UnpicklingError, RuntimeError, OSError, AttributeError) as error:
         raise InputError(f"{file}: damaged, or holds more than named tensors; code is never run") from error
+
+
+def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    path.touch()
+    permissions = path.stat().st_mode
+    with blame(f"cannot write {path.name}", SafetensorError):
+        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
+    # safetensors writes through a private temporary file, whose permissions would otherwise stay.
+    path.chmod(permissions)
 
 
 def shapes_of(module: nn.Module) -> Shapes:

@@ -1,0 +1,184 @@
+"""One shape for the rows of every training format."""
+
+import json
+import os
+import re
+from typing import Any, NamedTuple
+
+from geovlm.data.rows import Row
+from geovlm.data.spar import Marker, parse_markers
+from geovlm.errors import InputError
+from geovlm.model.turns import TRIGGER_TEXT
+
+Parts = tuple[str | int, ...]  # Text, or the number of an item of media.
+
+_ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
+_MEDIA_KEYS = ("media", "images", "image", "video")
+_TAG = re.compile(rf"<(image|video)>({TRIGGER_TEXT})?\n?")
+_ONE, _ALL = -1, -2  # An <image> tag, and a <video> tag, before they are numbered.
+
+
+class Exchange(NamedTuple):
+    question: Parts
+    answer: str | None
+    reasoning: str | None = None  # If not None, the assistant first wrote this and asked for geometry.
+    geometry: bool = False  # The row says that the answer is given with geometry.
+
+
+class Record(NamedTuple):
+    media: tuple[str | bytes, ...]  # Paths, or encoded images.
+    exchanges: tuple[Exchange, ...]
+    system: str | None = None
+    markers: tuple[Marker, ...] = ()
+
+    @property
+    def view(self) -> tuple:
+        """Equal for records whose frames are the same."""
+        return self.media, self.markers
+
+    @property
+    def decides_geometry(self) -> bool:
+        return any(exchange.geometry or exchange.reasoning is not None for exchange in self.exchanges)
+
+
+def parse_record(row: Row, root: str) -> Record:
+    """Read a row in any supported format. Relative paths start at `root`."""
+    row = {key.strip().lower(): value for key, value in row.items() if value is not None}
+    messages = row.get("conversations") or row.get("conversation") or row.get("messages")
+    if "problem" in row and not messages:
+        messages, row = _sophia(row)
+    media = _media(row, root)
+    markers = parse_markers(row["spar_info"], len(media)) if row.get("spar_info") else ()
+    if messages:
+        system, exchanges = _dialogue(messages)
+        return Record(media, _numbered(exchanges, len(media)), system, markers)
+    if "question" not in row:
+        raise InputError("it has neither a question nor conversations")
+    if not media and (stray := next(filter(_names_media, row.values()), None)):
+        raise InputError(f"{stray!r} looks like media, but its column is not named media")
+    if not (question := _text(row["question"], "the question")):
+        raise InputError("the question is empty")
+    answer = _text(row.get("answer", ""), "the answer")
+    return Record(media, (Exchange((*range(len(media)), question), answer or None),), None, markers)
+
+
+def _names_media(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_names_media, value))
+    return isinstance(value, str) and re.fullmatch(r"(?i).*\.(mp4|mov|mkv|webm|avi|jpe?g|png|heic)", value) is not None
+
+
+def _text(value: Any, name: str) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value)
+    raise InputError(f"{name} must be text or a number, not {value!r:.40}")
+
+
+def _media(row: Row, root: str) -> tuple[str | bytes, ...]:
+    keys = [key for key in _MEDIA_KEYS if row.get(key)]
+    if len(keys) > 1:
+        raise InputError(f"it has both {keys[0]} and {keys[1]}; keep one")
+    value = row[keys[0]] if keys else []
+    if isinstance(value, str) and keys == ["media"]:  # A table's cell can only list files as text.
+        value = re.split(r"\s*[|\n]\s*", value.strip())
+    media: list[str | bytes] = []
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, dict):
+            item = item.get("bytes") or item.get("path")
+        if not item or not isinstance(item, str | bytes):
+            raise InputError(f"media must be paths, not {item!r:.40}")
+        media.append(item if isinstance(item, bytes) else os.path.join(root, item.replace("\\", "/")))  # noqa: PTH118
+    return tuple(media)
+
+
+def _sophia(row: Row) -> tuple[list[Row], Row]:
+    """SophiaVL-R1 has no conversation, and keeps the options apart."""
+    lines = [_text(row["problem"], "the problem")]
+    if row.get("problem_type") == "multiple choice":
+        lines += [_text(option, "an option") for option in row.get("options", ())]
+    solution = _text(row.get("solution", ""), "the solution")
+    tagged = re.search(r"(?s)<answer>(.*?)</answer>", solution)
+    messages = [
+        {"from": "human", "value": "\n".join(lines)},
+        {"from": "gpt", "value": tagged[1] if tagged else solution},
+    ]
+    return messages, {"image": row.get("path")} if row.get("data_type") == "image" else {}
+
+
+def _dialogue(messages: Any) -> tuple[str | None, list[Exchange]]:
+    if not isinstance(messages, list):
+        raise InputError("conversations must be a list of messages")
+    system, exchanges, geometry = None, list[Exchange](), False
+    expected = "user"
+    for number, message in enumerate(messages, 1):
+        name = message.get("from") or message.get("role") if isinstance(message, dict) else None
+        if (role := _ROLES.get(str(name).lower())) is None:
+            raise InputError(f"message {number} has the unknown role {name!r}")
+        content = next((message[key] for key in ("value", "content", "text") if message.get(key) is not None), "")
+        if role == "system" and number == 1:
+            system = "".join(part for part in _parts(content, tags=False)[0] if isinstance(part, str))
+            continue
+        if role != expected:
+            raise InputError(f"message {number} should be the {expected}'s")
+        expected = "assistant" if role == "user" else "user"
+        last = exchanges[-1] if exchanges else None
+        parts, marked = _parts(content, tags=role == "user")
+        if role == "assistant" and last:
+            text = "".join(part for part in parts if isinstance(part, str)).strip()
+            exchanges[-1] = last._replace(reasoning=text) if marked else last._replace(answer=text or None)
+        elif last and last.reasoning is not None and last.answer is None:
+            # GeoSense: after the trigger the question is put again, now with geometry.
+            geometry, exchanges[-1] = True, last._replace(geometry=True)
+        elif not parts:
+            raise InputError(f"message {number} is empty")
+        else:
+            geometry |= marked
+            exchanges.append(Exchange(parts, None, None, geometry))
+    if not exchanges:
+        raise InputError("it has no question")
+    return system, exchanges
+
+
+def _parts(content: Any, tags: bool) -> tuple[Parts, bool]:
+    """A message's parts, and whether it holds GeoSense's switch (the user's) or trigger (the assistant's)."""
+    if isinstance(content, list):  # Typed parts, whose text is never searched for tags.
+        kinds = [part.get("type") if isinstance(part, dict) else None for part in content]
+        if not set(kinds) <= {"text", "image", "video", "geometry"}:
+            raise InputError(f"a message has parts that are not text, image or video: {json.dumps(kinds)}")
+        typed = [
+            str(part.get("text", "")) if kind == "text" else _ONE if kind == "image" else _ALL
+            for kind, part in zip(kinds, content, strict=True)
+            if kind != "geometry"
+        ]
+        return tuple(typed), "geometry" in kinds
+    text = content if isinstance(content, str) else _text(content, "a message")
+    if not tags:
+        return (text.rstrip().removesuffix(TRIGGER_TEXT),), text.rstrip().endswith(TRIGGER_TEXT)
+    switched = text.startswith(TRIGGER_TEXT)
+    pieces = _TAG.split(text.removeprefix(TRIGGER_TEXT))  # Text, tag, switch, text, ...
+    parts: list[str | int] = [pieces[0]]
+    for place in range(1, len(pieces), 3):
+        parts += [_ONE if pieces[place] == "image" else _ALL, pieces[place + 2]]
+    return tuple(part for part in parts if part != ""), switched or any(pieces[2::3])
+
+
+def _numbered(exchanges: list[Exchange], media: int) -> tuple[Exchange, ...]:
+    """Give each tag its item of media. With no tags the media comes first; one <video> stands for all of it."""
+    tags = [part for exchange in exchanges for part in exchange.question if isinstance(part, int)]
+    if not tags:
+        first, *rest = exchanges
+        return first._replace(question=(*range(media), *first.question)), *rest
+    each = media if tags == [_ALL] else 1
+    if len(tags) * each != media or not media:
+        raise InputError(f"it has {len(tags)} image or video tags for {media} items of media")
+    numbers = iter(range(media))
+
+    def numbered(question: Parts) -> Parts:
+        parts: list[str | int] = []
+        for part in question:
+            parts += [part] if isinstance(part, str) else [next(numbers) for _ in range(each)]
+        return tuple(parts)
+
+    return tuple(Exchange(numbered(exchange.question), *exchange[1:]) for exchange in exchanges)

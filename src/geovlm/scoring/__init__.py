@@ -1,0 +1,1 @@
+"""Reading replies and scoring them. Nothing here imports torch."""
