@@ -237,7 +237,7 @@ def test_bad_files(cli, tmp_path, name):
     assert set(tmp_path.iterdir()) == before
 
 
-@pytest.mark.parametrize("media", [[], 3, np.zeros((4, 5, 7)), np.full((4, 4, 3), 200.0), np.zeros((0, 4, 4, 3))])
+@pytest.mark.parametrize("media", [[], 3, np.zeros((6, 5, 7)), np.full((4, 4, 3), 200.0), np.zeros((0, 4, 4, 3))])
 def test_bad_values(media):
     with pytest.raises(geovlm.InputError):
         geovlm.read_frames(media)

@@ -90,10 +90,10 @@ def test_geosense(shared, name, scheme, monkeypatch):
     forced = model.assembly.prompter.template.encode(case["forced_pass1_reply"])
     generate = sense.generate
 
-    def force(assembly, requests):
+    def force(assembly, requests, options):
         if requests[0].may_trigger:
             return [Reply(forced, True, [0.5] * len(forced))]
-        return generate(assembly, requests)
+        return generate(assembly, requests, options)
 
     monkeypatch.setattr(sense, "generate", force)
     second = traced(scene, case["question"])
@@ -178,7 +178,7 @@ def test_a_second_trigger_does_not_loop(published, monkeypatch):
     model, passes = geovlm.load(published(geosense=True)), []
     asking = model.assembly.prompter.template.encode("I need depth. <vggt> 3")
 
-    def always_ask(assembly, requests):
+    def always_ask(assembly, requests, options):
         passes.append(len(requests))
         return [Reply(asking, True, [1.0] * len(asking)) for _ in requests]
 

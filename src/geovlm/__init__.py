@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 from geovlm.errors import InputError
 
 if TYPE_CHECKING:
+    from geovlm.evaluation.comparison import compare
+    from geovlm.evaluation.predictions import score
+    from geovlm.evaluation.run import evaluate
     from geovlm.inference.answer import Answer
     from geovlm.inference.model import Model, build, load
     from geovlm.inference.scene import Conversation, Scene
@@ -22,9 +25,12 @@ __all__ = [
     "Model",
     "Scene",
     "build",
+    "compare",
     "curate",
+    "evaluate",
     "load",
     "read_frames",
+    "score",
     "train",
 ]
 
@@ -39,6 +45,9 @@ _HOMES = {
     "load": "inference.model",
     "read_frames": "media",
     "train": "training.run",
+    "compare": "evaluation.comparison",
+    "evaluate": "evaluation.run",
+    "score": "evaluation.predictions",
     "curate": "training.curation",
 }
 

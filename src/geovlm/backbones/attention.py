@@ -75,6 +75,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scal
     # Query heads that share keys become a batch: fused kernels take that with a mask, and nothing is copied.
     query = query.unflatten(0, (len(key), -1)).transpose(0, 1)
     key, value = key.expand(len(query), -1, -1, -1), value.expand(len(query), -1, -1, -1)
+    mask = None if mask is None else mask.to(query.dtype)  # Weights that are being trained may be wider.
     causal = mask is None and query.shape[2] == key.shape[2]
     if mask is None and not causal:
         mask = causal_lower_right(query.shape[2], key.shape[2])

@@ -7,12 +7,15 @@ from typing import Annotated, NoReturn
 import typer
 
 import geovlm
-from geovlm.cli import ask, build, frames, train
-from geovlm.cli.output import notice
+from geovlm.cli import ask, build, evaluate, frames, train
+from geovlm.cli.output import NoticeHandler, notice
 from geovlm.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (ask.ask, frames.frames, build.build, train.train, train.curate):
+    app.command()(command)
+app.command("eval")(evaluate.evaluate)
+for command in (evaluate.score, evaluate.compare):
     app.command()(command)
 
 
@@ -28,7 +31,7 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     logger = logging.getLogger("geovlm")
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.handlers, logger.propagate = [NoticeHandler()], False
     logger.setLevel(logging.INFO)
     try:
         status = app(arguments, prog_name="geovlm", standalone_mode=False)

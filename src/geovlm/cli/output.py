@@ -1,5 +1,6 @@
 """Printing. Results go to standard output, and notices to standard error."""
 
+import logging
 import os
 import re
 import sys
@@ -12,6 +13,11 @@ def printable(text: str) -> str:
 
 def notice(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
+
+
+class NoticeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(record.getMessage())
 
 
 def is_first_rank() -> bool:

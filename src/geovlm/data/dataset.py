@@ -76,8 +76,9 @@ class Dataset:
     def good(self) -> np.ndarray:
         return np.setdiff1d(np.arange(len(self)), list(self.faults))
 
-    def require_answers(self) -> None:
-        self.faults |= dict.fromkeys(self.unanswered.tolist(), "it has no answer")
+    def require_answers(self, asking_is_enough: bool) -> None:
+        lacking = self.unanswered.tolist() + ([] if asking_is_enough else self.only_asking)
+        self.faults |= dict.fromkeys(lacking, "it has no answer")
 
     def check_media(self, rule: FrameRule) -> np.ndarray:
         """Open each row's media once, note the rows whose media is bad, and return each row's frame count."""

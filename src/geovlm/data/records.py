@@ -9,8 +9,7 @@ from geovlm.data.rows import Row
 from geovlm.data.spar import Marker, parse_markers
 from geovlm.errors import InputError
 from geovlm.model.turns import TRIGGER_TEXT
-
-Parts = tuple[str | int, ...]  # Text, or the number of an item of media.
+from geovlm.scoring.benchmark import Parts
 
 _ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
 _MEDIA_KEYS = ("media", "images", "image", "video")
@@ -83,8 +82,13 @@ def _media(row: Row, root: str) -> tuple[str | bytes, ...]:
     value = row[keys[0]] if keys else []
     if isinstance(value, str) and keys == ["media"]:  # A table's cell can only list files as text.
         value = re.split(r"\s*[|\n]\s*", value.strip())
+    return media_items(value if isinstance(value, list) else [value], root)
+
+
+def media_items(items: list[Any], root: str) -> tuple[str | bytes, ...]:
+    """Paths, encoded images, and the objects of either in which `datasets` keeps images."""
     media: list[str | bytes] = []
-    for item in value if isinstance(value, list) else [value]:
+    for item in items:
         if isinstance(item, dict):
             item = item.get("bytes") or item.get("path")
         if not item or not isinstance(item, str | bytes):

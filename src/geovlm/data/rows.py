@@ -7,7 +7,7 @@ import mmap
 import re
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,6 +22,8 @@ _HEADER_WITHIN = 100  # Lines.
 
 
 class Rows(ABC):
+    is_table = False  # If so, an empty cell is a missing field.
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -44,8 +46,8 @@ class Rows(ABC):
                 yield error
 
 
-def open_rows(path: Path, key_column: str = "question") -> Rows:
-    """`key_column` is how a table's header is told from the titles above it."""
+def open_rows(path: Path, key_columns: Sequence[str] = ("question",)) -> Rows:
+    """Having one of `key_columns` is how a table's header is told from the titles above it."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
     rows: Rows
@@ -53,7 +55,7 @@ def open_rows(path: Path, key_column: str = "question") -> Rows:
         if path.suffix.lower() == ".parquet":
             rows = _ParquetRows(path)
         elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
-            rows = _TableRows(path, key_column)
+            rows = _TableRows(path, key_columns)
         else:
             rows = _JsonRows(path)
     if not len(rows):
@@ -140,8 +142,10 @@ class _JsonRows(_TextRows):
 
 
 class _TableRows(_TextRows):
-    def __init__(self, path: Path, key_column: str) -> None:
-        self._key_column = key_column
+    is_table = True
+
+    def __init__(self, path: Path, key_columns: Sequence[str]) -> None:
+        self._key_columns = key_columns
         super().__init__(path)
 
     def _find(self, file: BinaryIO) -> Iterator[tuple[int, int, int]]:
@@ -174,11 +178,11 @@ class _TableRows(_TextRows):
                     next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))
                 )
                 named = list(filter(None, self._columns))
-                if self._key_column in named and len(named) > 1:
+                if set(self._key_columns) & set(named) and len(named) > 1:
                     if len(set(named)) < len(named):
                         raise InputError(f"{self.path}, line {line}: two columns have the same name")
                     return line
-        raise InputError(f"{self.path}: no header row with a {self._key_column!r} column and others")
+        raise InputError(f"{self.path}: no header row with a {self._key_columns[0]!r} column and others")
 
     def _parse(self, text: bytes) -> Row:
         lines = io.StringIO(text.decode(), newline=None)

@@ -39,14 +39,14 @@ def scenes_for(dataset: Dataset, rows: np.ndarray, ranks: Ranks) -> list[np.ndar
 
 
 def in_batches(
-    dataset: Dataset, scenes: Sequence[np.ndarray], prepare: Callable[[int, Record], tuple[Shown, EncodedScene]]
+    dataset: Dataset, scenes: Sequence[np.ndarray], prepare: Callable[[int], tuple[Shown, EncodedScene]]
 ) -> Iterator[list[Loaded | Failed]]:
     """Small scenes are answered together, and a large one in parts, so that a kill loses little."""
 
     def load(rows: np.ndarray) -> list[Loaded | Failed]:
         records = {number: dataset[number] for number in rows.tolist()}
         try:
-            shown, scene = prepare(*next(iter(records.items())))
+            shown, scene = prepare(int(rows[0]))
         except InputError as error:
             return [Failed(number, str(error)) for number in records]
         scene.resize_ahead()

@@ -6,6 +6,7 @@ from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from torch import OutOfMemoryError
 
 from geovlm.inference.decoding import Reply, Request, decode
+from geovlm.inference.options import AskOptions
 from geovlm.model.assembly import Assembly
 from geovlm.runtime.devices import free_memory
 
@@ -13,9 +14,10 @@ _MOST_REQUESTS = 128
 _MOST_TOKENS = 32_768
 # Branches of one prefix are masked from each other, which wastes more work the more of them there are.
 _MOST_BRANCH_TOKENS = 8192
+_USUAL_REPLY = 256  # Caches grow as they are needed, so a far higher limit reserves no more than this.
 
 
-def generate(assembly: Assembly, requests: Sequence[Request]) -> list[Reply]:
+def generate(assembly: Assembly, requests: Sequence[Request], options: AskOptions) -> list[Reply]:
     """Replies in the order of the requests. A batch that runs out of memory is halved and run again."""
     sharing: dict[object, list[int]] = {}
     for number, request in enumerate(requests):
@@ -28,7 +30,7 @@ def generate(assembly: Assembly, requests: Sequence[Request]) -> list[Reply]:
     while numbers := order[len(replies) : len(replies) + most]:
         batch = _fitting(assembly, [requests[number] for number in numbers])
         try:
-            replies.update(zip(numbers, decode(assembly, batch), strict=False))
+            replies.update(zip(numbers, decode(assembly, batch, options), strict=False))
             continue
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error) or len(batch) == 1:
@@ -56,7 +58,7 @@ def _fitting(assembly: Assembly, requests: list[Request]) -> list[Request]:
         if key != (key := request.prefix_key):
             branch_tokens = 0
             room -= request.prompt.shared if request.scene.prefix(request.prompt) is None else 0
-        tokens = len(request.prompt) - request.prompt.shared + request.limit
+        tokens = len(request.prompt) - request.prompt.shared + min(request.limit, _USUAL_REPLY)
         branch_tokens, room = branch_tokens + tokens, room - tokens
         if count and (room < 0 or branch_tokens > _MOST_BRANCH_TOKENS):
             return requests[:count]

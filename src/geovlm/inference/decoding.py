@@ -10,6 +10,7 @@ from torch import Tensor
 
 from geovlm.backbones.attention import KeyValues
 from geovlm.inference.encoded import EncodedScene
+from geovlm.inference.options import AskOptions
 from geovlm.model.assembly import Assembly
 from geovlm.model.packing import Packer, Run
 from geovlm.model.prompt import Prompt
@@ -39,11 +40,11 @@ class Reply:
 
 
 @torch.inference_mode()
-def decode(assembly: Assembly, requests: Sequence[Request]) -> list[Reply]:
+def decode(assembly: Assembly, requests: Sequence[Request], options: AskOptions) -> list[Reply]:
     """Answer requests, of which those that share a prefix stand together."""
     caches = _prefill(assembly, requests)
     try:
-        return _grow(assembly, requests, caches)
+        return _grow(assembly, requests, caches, options)
     finally:
         for request, cache in zip(requests, caches, strict=True):
             cache.truncate(request.prompt.shared)
@@ -68,8 +69,10 @@ def _prefill(assembly: Assembly, requests: Sequence[Request]) -> list[KeyValues]
     return caches
 
 
-def _grow(assembly: Assembly, requests: Sequence[Request], caches: Sequence[KeyValues]) -> list[Reply]:
-    trigger, penalty = assembly.prompter.trigger, assembly.backbone.repetition_penalty
+def _grow(
+    assembly: Assembly, requests: Sequence[Request], caches: Sequence[KeyValues], options: AskOptions
+) -> list[Reply]:
+    trigger, penalty = assembly.prompter.trigger, options.repetition_penalty or assembly.backbone.repetition_penalty
     replies = [Reply() for _ in requests]
     runs = [Run.of(number, request.prompt) for number, request in enumerate(requests)]
     # (requests, vocabulary and added tokens): what each has read or written, for the repetition penalty.

@@ -19,6 +19,7 @@ class EncodedScene:
     def __init__(self, assembly: Assembly, images: Sequence[Image.Image], crop: bool = False) -> None:
         self.assembly = assembly
         self.views = Views(images, assembly.canvas(images, crop))
+        self.geometry_views = self.views  # A control may show the encoder something else.
         self.grid = self.views.canvas.grid
         self._prefixes: dict[bool, tuple[bytes, KeyValues]] = {}
 
@@ -26,7 +27,7 @@ class EncodedScene:
         """Do now what needs no weights, so that a loading thread can do it while the device is busy."""
         self.views.at(self.assembly.backbone.patch)
         if self.assembly.encoder is not None and not self.assembly.config.on_demand:
-            self.views.at(self.assembly.encoder.patch)
+            self.geometry_views.at(self.assembly.encoder.patch)
 
     @cached_property
     def sight(self) -> Sight:
@@ -34,7 +35,7 @@ class EncodedScene:
 
     @cached_property
     def geometry(self) -> dict[int, Tensor]:
-        return self.assembly.sense(self.views)
+        return self.assembly.sense(self.geometry_views)
 
     def prefix(self, prompt: Prompt) -> KeyValues | None:
         geometry, tokens = prompt.prefix_key

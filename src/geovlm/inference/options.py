@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import NonNegativeInt, PositiveInt, field_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from geovlm.errors import InputError
 from geovlm.settings import Settings
@@ -15,6 +15,7 @@ class AskOptions(Settings):
     geometry: GeometryMode = "auto"
     max_new_tokens: PositiveInt = DEFAULT_NEW_TOKENS
     reasoning_tokens: NonNegativeInt | None = None  # None is the model's own budget.
+    repetition_penalty: PositiveFloat | None = None  # None is the model's own.
 
     @field_validator("geometry", mode="before")
     @classmethod

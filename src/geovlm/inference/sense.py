@@ -27,11 +27,10 @@ class Question:
 
 def answer(assembly: Assembly, questions: Sequence[Question], options: AskOptions) -> list[Answer]:
     config, limit = assembly.config, options.max_new_tokens
-    if options.geometry == "on" and config.fusion is None:
-        raise InputError(f"geometry cannot be on: {config.backbone.name} is a plain model with no geometry encoder")
+    require_geometry(assembly, options.geometry == "on")
     allowed = options.geometry != "off" and config.fusion is not None
     if options.geometry == "on" or not config.on_demand:
-        return _answer_directly(assembly, [_direct(assembly, one, allowed, limit) for one in questions])
+        return _answer_directly(assembly, [_direct(assembly, one, allowed, limit) for one in questions], options)
 
     budget = config.reasoning_tokens if options.reasoning_tokens is None else options.reasoning_tokens
     requests = [
@@ -43,19 +42,24 @@ def answer(assembly: Assembly, questions: Sequence[Question], options: AskOption
         )
         for one in questions
     ]
-    replies = generate(assembly, requests)
+    replies = generate(assembly, requests, options)
     answers = [_first_answer(assembly, reply, limit, budget) for reply in replies]
 
     asking = [number for number, first in enumerate(answers) if first.triggered]
     again = [
         _second(assembly, questions[number], requests[number], replies[number], allowed, limit) for number in asking
     ]
-    for number, second in zip(asking, _answer_directly(assembly, again), strict=True):
+    for number, second in zip(asking, _answer_directly(assembly, again, options), strict=True):
         first = answers[number]
         answers[number] = replace(
             second, triggered=True, reasoning=first.reasoning, trigger_probability=first.trigger_probability
         )
     return answers
+
+
+def require_geometry(assembly: Assembly, needed: bool) -> None:
+    if needed and assembly.config.fusion is None:
+        raise InputError(f"{assembly.config.backbone.name} is a plain model with no geometry encoder")
 
 
 def answer_each(assembly: Assembly, questions: Sequence[Question], options: AskOptions) -> list[Answer | InputError]:
@@ -86,9 +90,9 @@ def _second(
     return Request(question.scene, first.prompt.followed_by(reply.ids), limit)
 
 
-def _answer_directly(assembly: Assembly, requests: Sequence[Request]) -> list[Answer]:
+def _answer_directly(assembly: Assembly, requests: Sequence[Request], options: AskOptions) -> list[Answer]:
     answers = []
-    for request, reply in zip(requests, generate(assembly, requests), strict=True):
+    for request, reply in zip(requests, generate(assembly, requests, options), strict=True):
         text = assembly.prompter.template.decode(reply.ids)
         if assembly.config.layout == "geosense":  # A trigger that is spelled out cannot be forbidden.
             text = text.rpartition(TRIGGER_TEXT)[2]

@@ -17,7 +17,7 @@ from geovlm.fusion import merge_blocks
 from geovlm.model import published
 from geovlm.model.canvas import Canvas, Views, plan_canvas
 from geovlm.model.changes import apply_changes
-from geovlm.model.config import ModelConfig
+from geovlm.model.config import ModelConfig, Positions
 from geovlm.model.network import Network, own_modules
 from geovlm.model.prompt import Prompter
 from geovlm.runtime.devices import Device, DType, Placement, choose_device, choose_dtype, parse_dtype
@@ -84,6 +84,9 @@ class Assembly:
         _ = self.network
         if self.encoder is not None and not self.config.on_demand:
             _ = self.encoder_module
+
+    def use_positions(self, positions: Positions) -> None:
+        self.config = self.prompter.config = self.config.replace(positions=positions)
 
     def canvas(self, images: Sequence[Image.Image], crop: bool = False) -> Canvas:
         return plan_canvas([image.size for image in images], self.config, self.backbone, crop)

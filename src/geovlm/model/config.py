@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from geovlm.boxes import Angles
 from geovlm.fusion import FusionConfig
 from geovlm.media import DEFAULT_FRAMES, MAX_FRAMES
 from geovlm.runtime.hub import Source
@@ -32,6 +33,7 @@ class ModelConfig(Settings):
     frames: int = Field(DEFAULT_FRAMES, ge=1, le=MAX_FRAMES)
     tokens_per_frame: PositiveInt
     reference_frame: Literal["first", "last"] = "first"
+    box_angles: Angles = "ZXY"
 
     # The checkpoint's tensors that change the backbone, so that a lost one is noticed.
     changes: tuple[str, ...] = ()

@@ -62,6 +62,7 @@ def translate(backbone: Backbone, encoder: Encoder) -> tuple[ModelConfig, Tensor
         on_demand=geosense,
         reasoning_tokens=_REASONING_TOKENS if geosense else 0,
         positions="text" if geosense else "grid",
+        box_angles="zxy" if theirs.get("use_vggt_feature") else "ZXY",
         frames=_EVALUATION_FRAMES,
         tokens_per_frame=backbone.tokens_per_frame,
         reference_frame="first" if theirs.get("reference_frame", "first") == "first" else "last",

@@ -5,9 +5,11 @@ import re
 _UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen".split()  # noqa: SIM905
 _UNITS += ["sixteen", "seventeen", "eighteen", "nineteen"]
 _TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
-_WORDS = {word: value for value, word in enumerate(_UNITS)} | {word: 20 + 10 * step for step, word in enumerate(_TENS)}
+NUMBER_WORDS = {word: value for value, word in enumerate(_UNITS)} | {
+    word: 20 + 10 * step for step, word in enumerate(_TENS)
+}
 _DIGITS = r"(?<![\w.^])-?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-_SPELLED = rf"(?i)\b(?:({'|'.join(_TENS)})[- ](?=(?:{'|'.join(_UNITS[1:10])})\b))?({'|'.join(_WORDS)})\b"
+_SPELLED = rf"(?i)\b(?:({'|'.join(_TENS)})[- ](?=(?:{'|'.join(_UNITS[1:10])})\b))?({'|'.join(NUMBER_WORDS)})\b"
 _ANNOUNCED = r"(?i:\b(?:answer|option|choice)\b(?:\s+is\b|\s*[:>])+)"
 
 
@@ -17,7 +19,7 @@ def number(reply: str) -> float | None:
         if found := re.search(_DIGITS, text):
             return float(found[0].replace(",", ""))
         if found := re.search(_SPELLED, text):
-            return float(sum(_WORDS[word.lower()] for word in found.groups() if word))
+            return float(sum(NUMBER_WORDS[word.lower()] for word in found.groups() if word))
     return None
 
 

@@ -15,7 +15,6 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from geovlm.data.dataset import Dataset, refuse
 from geovlm.data.loading import FrameRule, Shown
-from geovlm.data.records import Record
 from geovlm.data.stream import Failed, Loaded, in_batches, scenes_for
 from geovlm.errors import InputError
 from geovlm.files import PathLike, write_text
@@ -83,8 +82,7 @@ def curate(
         raise InputError(f"{target}: already exists; choose another path")
     require_ours(work, "curate")
     dataset = Dataset.open(Path(data), None if media_root is None else Path(media_root))
-    dataset.require_answers()
-    dataset.faults |= dict.fromkeys(dataset.only_asking, "it has no answer")
+    dataset.require_answers(asking_is_enough=False)
     ranks = Ranks(device)
     assembly = checkpoint.open_model(Source.find(model), ranks.device, dtype)
     if assembly.config.fusion is None:
@@ -101,8 +99,8 @@ def curate(
         done = ranks.on_first(lambda: [entry["row"] for entry in Journal.of_all_ranks(work)])
         scenes = scenes_for(dataset, np.setdiff1d(dataset.good, done), ranks)
 
-        def prepare(number: int, record: Record) -> tuple[Shown, EncodedScene]:
-            shown = Shown.of(record, rule)
+        def prepare(number: int) -> tuple[Shown, EncodedScene]:
+            shown = Shown.of(dataset[number], rule)
             return shown, EncodedScene(assembly, [frame.image for frame in shown.frames])
 
         with progress("Curating", sum(map(len, scenes)), "row", shown=ranks.is_first) as bar:

@@ -40,7 +40,7 @@ class Mix:
         self.sources, self.recipe = sources, recipe
         self.datasets = [Dataset.open(source.file, source.root) for source in sources]
         for dataset in self.datasets:
-            dataset.require_answers()
+            dataset.require_answers(asking_is_enough=True)
 
     def faults(self) -> list[str]:
         return [fault for dataset in self.datasets for fault in dataset.named_faults()]

@@ -1,0 +1,1 @@
+"""Running benchmarks, scoring predictions and comparing runs."""
