@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import asking
+import scoring
 import training
 from bench import Bench
 from geovlm.runtime.devices import choose_device
@@ -25,6 +26,10 @@ CASES = {
     "training-8-a-scene": (5, partial(training.questions_a_second, per_scene=8)),
     "training-1-a-scene": (1, partial(training.questions_a_second, per_scene=1)),
     "training-from-cache": (None, partial(training.questions_a_second, per_scene=1, cached=True)),
+    "reading-600000-rows": (None, scoring.reading_rows),
+    "eval-videos": (10, partial(scoring.evaluation, one_image=False)),
+    "eval-one-image": (1, partial(scoring.evaluation, one_image=True)),
+    "score-scanrefer": (1, scoring.scanrefer),
 }
 
 

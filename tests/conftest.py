@@ -1,7 +1,9 @@
 import json
+import math
 import os
 import subprocess
 import sys
+import zlib
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from PIL import Image
 import geovlm
 import random_models
 from geovlm.cli import main
+from geovlm.runtime.tensors import TensorFiles
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 BACKBONES = ["qwen3-vl-tiny", "qwen2.5-vl-tiny", "smolvlm-tiny"]
@@ -134,3 +137,23 @@ def photos(tmp_path):
     for name, image in zip("abcd", pictures(4), strict=True):
         image.save(tmp_path / f"{name}.png")
     return tmp_path
+
+
+def full_size_weights(folder):
+    """VGGT's real-size random weights, regenerated as the reference's notes describe."""
+    shapes = {name: tuple(shape) for name, shape in json.loads((folder / "keys.json").read_text()).items()}
+
+    def draw(name):
+        shape = shapes[name]
+        centred = 2 * np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32) - 1
+        if name.endswith(".gamma"):
+            offset, scale = 0.3, 0.1
+        elif name.endswith(".bias"):
+            offset, scale = 0, 0.1
+        elif name.endswith(".weight"):
+            offset, scale = (1, 0.2) if len(shape) == 1 else (0, math.sqrt(3 / math.prod(shape[1:])))
+        else:
+            offset, scale = 0, 0.5
+        return torch.from_numpy(np.float32(offset) + np.float32(scale) * centred)
+
+    return TensorFiles(folder, shapes, draw)

@@ -17,7 +17,8 @@ from conftest import dialogue, write_rows
 from geovlm.data.dataset import Dataset
 from geovlm.data.loading import FrameRule, Shown
 from geovlm.data.records import Exchange, parse_record
-from geovlm.data.spar import draw_markers, parse_markers
+from geovlm.data.spar import parse_markers
+from geovlm.media.markers import draw_markers
 from geovlm.model.turns import Mark
 from workload import write_video
 

@@ -1,23 +1,19 @@
 """VGGT against its authors' outputs, and DINOv2 against transformers."""
 
-import json
-import math
 import pathlib
-import zlib
 
-import numpy as np
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
 import geovlm
+from conftest import full_size_weights
 from geovlm.encoders import open_encoder
 from geovlm.encoders.base import imagenet_normalized
 from geovlm.encoders.vggt import VggtEncoder
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.hub import Source
-from geovlm.runtime.tensors import TensorFiles
 
 EXACT = Placement(torch.device("cpu"), torch.float32)
 IMAGES = torch.rand(3, 3, 28, 42, generator=torch.Generator().manual_seed(0))
@@ -34,26 +30,6 @@ def check_against(module, expected):
     found["dino_patch_tokens"] = module.patch_embed(imagenet_normalized(images))
     assert len(found) >= 10
     torch.testing.assert_close(found, {name: expected[name] for name in found}, atol=1e-4, rtol=0)
-
-
-def full_size_weights(folder):
-    """The real-size random weights, regenerated as the reference's notes describe."""
-    shapes = {name: tuple(shape) for name, shape in json.loads((folder / "keys.json").read_text()).items()}
-
-    def draw(name):
-        shape = shapes[name]
-        centred = 2 * np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32) - 1
-        if name.endswith(".gamma"):
-            offset, scale = 0.3, 0.1
-        elif name.endswith(".bias"):
-            offset, scale = 0, 0.1
-        elif name.endswith(".weight"):
-            offset, scale = (1, 0.2) if len(shape) == 1 else (0, math.sqrt(3 / math.prod(shape[1:])))
-        else:
-            offset, scale = 0, 0.5
-        return torch.from_numpy(np.float32(offset) + np.float32(scale) * centred)
-
-    return TensorFiles(folder, shapes, draw)
 
 
 def test_tiny_vggt_matches_the_reference(shared):

@@ -101,10 +101,10 @@ def test_two_ranks_equal_one(start, photos, strategy, method, kind):
     # In batches of two, a rank has geometry while the other has none, only text, or nothing at all.
     rows = [dialogue("<image><vggt>\nFar?", "Very far", image="a.png"), dialogue("<image>\nRed?", "No", image="b.png")]
     data = write_rows(photos / "rows.jsonl", [*rows, ROWS[4]])
-    settings = {"train": kind, "train_connector": True, "batch_size": 2, "steps": 8, "save_every": 1, "rate": 1e-4}
+    settings = {"train": kind, "train_connector": True, "batch_size": 2, "steps": 8, "save_every": 1, "seed": 1}
     settings |= {"keep_checkpoints": 8, "max_gradient_norm": 100, "tokens_per_pass": 1, "gradient_checkpointing": True}
     model = start("qwen2.5-vl-tiny", method)
-    batches = Mix(Recipe(data=data).data, Recipe(batch_size=2)).batches(0)
+    batches = Mix(Recipe(data=data).data, Recipe(batch_size=2, seed=1)).batches(0)
     assert {(0, 1), (0, 2), (0,)} <= {tuple(sorted(int(g.rows[0]) for g in next(batches))) for _ in range(8)}
 
     one = geovlm.train(model=model, data=data, validation=data, out=photos / "one", device="cpu", **settings)

@@ -3,31 +3,40 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from geovlm.errors import InputError
+from geovlm.errors import InputError, ReplyError
 
 if TYPE_CHECKING:
+    from geovlm.boxes import Box, iou
     from geovlm.evaluation.comparison import compare
     from geovlm.evaluation.predictions import score
     from geovlm.evaluation.run import evaluate
     from geovlm.inference.answer import Answer
     from geovlm.inference.model import Model, build, load
+    from geovlm.inference.results import Description, Detections, Location
     from geovlm.inference.scene import Conversation, Scene
-    from geovlm.media import Frame, read_frames
+    from geovlm.media import Capture, Frame, read_frames
     from geovlm.training.curation import curate
     from geovlm.training.run import train
 
 __version__ = "0.1.0"
 __all__ = [
     "Answer",
+    "Box",
+    "Capture",
     "Conversation",
+    "Description",
+    "Detections",
     "Frame",
     "InputError",
+    "Location",
     "Model",
+    "ReplyError",
     "Scene",
     "build",
     "compare",
     "curate",
     "evaluate",
+    "iou",
     "load",
     "read_frames",
     "score",
@@ -37,6 +46,12 @@ __all__ = [
 # Importing torch takes seconds, so each name is imported when it is first used.
 _HOMES = {
     "Answer": "inference.answer",
+    "Box": "boxes",
+    "Capture": "media",
+    "Description": "inference.results",
+    "Detections": "inference.results",
+    "Location": "inference.results",
+    "iou": "boxes",
     "Conversation": "inference.scene",
     "Frame": "media",
     "Model": "inference.model",

@@ -16,6 +16,14 @@ class PromptError(InputError):
     """One question cannot be put to the model. Others may still be."""
 
 
+class ReplyError(InputError):
+    """A model's reply does not hold what it was asked for."""
+
+    def __init__(self, wanted: str, reply: str) -> None:
+        super().__init__(f"the model did not reply with {wanted}, but with {reply[:500]!r}")
+        self.reply = reply
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest match or else every choice."""
     choices = list(known)

@@ -1,6 +1,7 @@
 """A pinhole camera."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +22,10 @@ class Camera:
     origin: str  # Where these intrinsics come from, in words.
 
     def __post_init__(self) -> None:
-        inside = all(0 < centre < side for centre, side in zip(self.principal, self.size, strict=True))
+        # A centre far from the image's means that the image was resized and the intrinsics were not.
+        inside = all(
+            0.3 * side <= centre + 0.5 <= 0.7 * side for centre, side in zip(self.principal, self.size, strict=True)
+        )
         if not (inside and all(0 < focal < math.inf for focal in self.focal)):
             raise InputError(
                 f"intrinsics with focal length {self.focal} and centre {self.principal} "
@@ -36,7 +40,7 @@ class Camera:
 
     @classmethod
     def centred(cls, size: Size, focal: tuple[float, float], origin: str) -> "Camera":
-        return cls(size, focal, (max(size[0] - 1, 1) / 2, max(size[1] - 1, 1) / 2), origin)
+        return cls(size, focal, ((size[0] - 1) / 2, (size[1] - 1) / 2), origin)
 
     @classmethod
     def from_fov(cls, size: Size, degrees: float, origin: str, across: int | None = None) -> "Camera":
@@ -47,7 +51,10 @@ class Camera:
         return cls.centred(size, (focal, focal), origin)
 
     @classmethod
-    def from_35mm(cls, size: Size, millimetres: float) -> "Camera":
+    def from_35mm(cls, size: Size, stated: object) -> "Camera | None":
+        """From the focal length in a file's metadata, if that is there and is a lens's."""
+        if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(stated)) or not 5 <= (millimetres := float(str(stated))) <= 2000:
+            return None
         focal = millimetres * math.hypot(*size) / _FILM_DIAGONAL_MM
         return cls.centred(size, (focal, focal), f"the file's metadata: {millimetres:g} mm in 35 mm terms")
 

@@ -2,21 +2,32 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
 
 import geovlm
-from geovlm.cli import ask, build, evaluate, frames, train
+from geovlm.cli import ask, build, evaluate, frames, objects, train
 from geovlm.cli.output import NoticeHandler, notice
 from geovlm.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (ask.ask, frames.frames, build.build, train.train, train.curate):
-    app.command()(command)
-app.command("eval")(evaluate.evaluate)
-for command in (evaluate.score, evaluate.compare):
-    app.command()(command)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "ask": ask.ask,
+    "locate": objects.locate,
+    "describe": objects.describe,
+    "detect": objects.detect,
+    "frames": frames.frames,
+    "build": build.build,
+    "train": train.train,
+    "curate": train.curate,
+    "eval": evaluate.evaluate,
+    "score": evaluate.score,
+    "compare": evaluate.compare,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_command)
 
 
 @app.callback(invoke_without_command=True)

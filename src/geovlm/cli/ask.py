@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from geovlm.cli import options
+from geovlm.cli.opening import open_scene
 from geovlm.cli.output import notice, printable
 from geovlm.errors import InputError
 
@@ -23,6 +24,8 @@ def ask(
     ] = None,
     model: options.Model = None,
     frames: options.Frames = None,
+    point: options.Points = None,
+    depth_scale: options.DepthScale = None,
     geometry: options.Geometry = "auto",
     max_new_tokens: Annotated[int, Option(min=1, help="The longest answer.")] = 256,
     reasoning_tokens: options.ReasoningTokens = None,
@@ -36,24 +39,14 @@ def ask(
 ) -> None:
     """Ask questions about a video or photos. The scene is encoded once for all of them."""
     from geovlm.inference.options import check_question
-    from geovlm.media import Footage
-    from geovlm.runtime.hub import Source
 
-    # Most bad input is found before torch is imported, and the rest before any weights are read.
-    footage = Footage(media, frames)
     interactive = not question and sys.stdin.isatty()
     questions = question or ([] if interactive else _piped_questions())
     if not questions and not interactive:
         raise InputError("no question was given; pass -q TEXT")
     for text in questions:
         check_question(text)
-    source = None if model is None else Source.find(model)
-
-    from geovlm import Model
-    from geovlm.model.checkpoint import open_model
-
-    loaded = Model(open_model(source, device, dtype, positions))
-    scene = loaded.scene(footage.read(loaded.config.frames), crop=crop)
+    loaded, scene = open_scene(media, frames, point, depth_scale, model, device, dtype, positions, crop=crop)
     settings = {"geometry": geometry, "max_new_tokens": max_new_tokens, "reasoning_tokens": reasoning_tokens}
     if interactive:
         loaded.warn_if_untrained()

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-Media = Annotated[list[str], Argument(help="Videos, photos or folders of frames.", show_default=False)]
+Media = Annotated[list[str], Argument(help="Videos, photos, folders of frames or RGB-D captures.", show_default=False)]
 Frames = Annotated[int | None, Option(help="How many frames to sample, evenly in time. Default: the model's.")]
 Model = Annotated[
     str | None,
@@ -19,6 +19,12 @@ Positions = Annotated[
     Option(help="Position ids. Default: those the model was trained with."),
 ]
 ReasoningTokens = Annotated[int | None, Option(min=0, help="What a model may write before it asks for geometry.")]
+Points = Annotated[
+    list[str] | None, Option(metavar="FRAME,X,Y", help="Mark a pixel red; repeat it for blue, green and yellow.")
+]
+DepthScale = Annotated[
+    float | None, Option(help="A capture's depth unit, as metres a unit or units a metre. Default: millimetres.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 NewFolder = Annotated[Path, Option(help="A new or empty folder.", show_default=False)]
 MediaRoot = Annotated[Path | None, Option(help="Where the rows' media paths start. Default: beside their file.")]

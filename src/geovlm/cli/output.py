@@ -27,7 +27,7 @@ def is_first_rank() -> bool:
 
 def print_table(header: list[str], rows: list[list[str]], text_columns: int = 1) -> None:
     """Plain aligned columns. The first `text_columns` are set to the left, and the figures to the right."""
-    lines = [[" ".join(printable(cell).split()) for cell in row] for row in [header, *rows]]
+    lines = [[re.sub(r"[\n\t]", " ", printable(cell)) for cell in row] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = [f"{cell:{'<' if n < text_columns else '>'}{widths[n]}}" for n, cell in enumerate(line)]

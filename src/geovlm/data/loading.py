@@ -1,11 +1,10 @@
 """From a record to frames and a dialogue."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from geovlm.data.records import Parts, Record
-from geovlm.data.spar import draw_markers
-from geovlm.media import Footage, Frame, Sampling, shrunk
+from geovlm.media import Footage, Frame, Sampling
 from geovlm.model.turns import Mark, Turn
 
 
@@ -39,11 +38,10 @@ class Shown:
         if not record.media:
             return cls([], [])
         footage, default = rule.open(record.media)
-        frames = []
-        for number, frame in enumerate(footage.decode(default)):
-            if markers := [marker for marker in record.markers if marker.image == number]:
-                frame = replace(frame, image=draw_markers(frame.image, markers))
-            frames.append(shrunk(frame))
+        frames = [
+            frame.marked([marker for marker in record.markers if marker.image == number]).shrunk()
+            for number, frame in enumerate(footage.decode(default))
+        ]
         return cls(frames, footage.counts(default))
 
     def dialogue(self, record: Record, exchange: int = 0) -> list[Turn]:

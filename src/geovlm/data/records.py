@@ -6,8 +6,9 @@ import re
 from typing import Any, NamedTuple
 
 from geovlm.data.rows import Row
-from geovlm.data.spar import Marker, parse_markers
+from geovlm.data.spar import parse_markers
 from geovlm.errors import InputError
+from geovlm.media.markers import Marker
 from geovlm.model.turns import TRIGGER_TEXT
 from geovlm.scoring.benchmark import Parts
 

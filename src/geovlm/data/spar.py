@@ -2,27 +2,13 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
-
-from PIL import Image, ImageDraw, ImageFont
+from typing import Any
 
 from geovlm.errors import InputError, unknown
+from geovlm.media.markers import COLOURS, Marker
 
-Colour = tuple[int, int, int]
-COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255), "green": (0, 128, 0), "yellow": (255, 255, 0)}
 # The labelled types have a brighter green, and a "yellow" that the published models saw as cyan.
 _LABELLED_COLOURS = COLOURS | {"green": (0, 255, 0), "yellow": (0, 225, 225)}
-_RADIUS = _STROKE = 20  # In the source's pixels.
-_FONT_SIZE, _FONT_STROKE = 60, 3
-
-
-class Marker(NamedTuple):
-    image: int
-    at: tuple[float, ...]  # x, y for a point or x1, y1, x2, y2 for a box, from 0 to 1000.
-    colour: Colour
-    label: str = ""
-    tagged: bool = False  # The label is white on a tag of the marker's colour.
-
 
 # Type: the kind of marker, and its colours in the order of the row's image indices.
 _COLOURED = {
@@ -113,31 +99,3 @@ def _markers(info: dict[str, Any]) -> Iterator[Marker]:
         for number, colour in enumerate(colours)
     ]
     yield from sorted(markers, key=lambda marker: not tagged and marker.colour != COLOURS["red"])
-
-
-def draw_markers(image: Image.Image, markers: Iterable[Marker]) -> Image.Image:
-    """A copy of a full-size image with the markers on it."""
-    image = image.copy()
-    pen = ImageDraw.Draw(image)
-    for marker in markers:
-        at = [value / 1000 * side for value, side in zip(marker.at, image.size * 2, strict=False)]
-        if len(at) == 2:
-            x, y = map(int, at)
-            pen.ellipse((x - _RADIUS, y - _RADIUS, x + _RADIUS, y + _RADIUS), marker.colour)
-            _write(pen, marker, (x + 20, y + 20), "ls")
-            continue
-        # A labelled box is grown by 20, with its line centred on that.
-        grown = 20 + _STROKE / 2 if marker.label else 17.5
-        (left, right), (top, bottom) = sorted(at[::2]), sorted(at[1::2])
-        box = int(left - grown), int(top - grown), int(right + grown), int(bottom + grown)
-        pen.rectangle(box, outline=marker.colour, width=_STROKE)
-        _write(pen, marker, box[2:], "rt" if box[3] + _FONT_SIZE < image.height else "rb")
-    return image
-
-
-def _write(pen: ImageDraw.ImageDraw, marker: Marker, at: tuple[int, int], anchor: str) -> None:
-    if marker.label:
-        style: dict[str, Any] = {"font": ImageFont.load_default(_FONT_SIZE), "stroke_width": _FONT_STROKE}
-        if marker.tagged:
-            pen.rectangle(pen.textbbox(at, marker.label, anchor=anchor, **style), marker.colour)
-        pen.text(at, marker.label, "white" if marker.tagged else _LABELLED_COLOURS["green"], anchor=anchor, **style)

@@ -61,10 +61,10 @@ class Attention(nn.Module):
 
 
 class Mlp(nn.Module):
-    def __init__(self, width: int, hidden: int) -> None:
+    def __init__(self, width: int, hidden: int, out: int) -> None:
         super().__init__()
         self.fc1 = nn.Linear(width, hidden)
-        self.fc2 = nn.Linear(hidden, width)
+        self.fc2 = nn.Linear(hidden, out)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.fc2(F.gelu(self.fc1(tokens)))
@@ -77,7 +77,7 @@ class Block(nn.Module):
         self.attn = Attention(width, head_width, eps, qk_norm)
         self.ls1 = LayerScale(width)
         self.norm2 = LayerNorm(width, eps)
-        self.mlp = Mlp(width, mlp_width)
+        self.mlp = Mlp(width, mlp_width, width)
         self.ls2 = LayerScale(width)
 
     def forward(self, tokens: Tensor, rotary: Rotary | None = None, across_frames: bool = False) -> Tensor:

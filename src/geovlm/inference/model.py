@@ -9,6 +9,7 @@ import torch
 from geovlm.files import PathLike, new_folder
 from geovlm.inference.scene import Scene
 from geovlm.media import Footage, Media
+from geovlm.media.footage import Points
 from geovlm.model import checkpoint
 from geovlm.model.assembly import Assembly
 from geovlm.model.config import ModelConfig, Positions
@@ -36,12 +37,25 @@ class Model:
     def dtype(self) -> torch.dtype:
         return self.assembly.placement.dtype
 
-    def scene(self, media: Media, frames: int | None = None, *, crop: bool = False) -> Scene:
-        """Read a video, photos, a folder of frames, PIL images or arrays, keeping at most `frames`.
+    def scene(
+        self,
+        media: Media,
+        frames: int | None = None,
+        *,
+        points: Points = (),
+        depth_scale: float | None = None,
+        fov: float | None = None,
+        camera_model: PathLike | None = None,
+        crop: bool = False,
+    ) -> Scene:
+        """Read a video, photos, a folder of frames, a capture, PIL images or arrays, keeping at most `frames`.
 
-        `crop` cuts portrait frames to a square as the authors of the published checkpoints do.
+        `points` are (frame, x, y), and are marked red, blue, green and yellow. `depth_scale` is a
+        capture's depth unit. `fov` (horizontal degrees) or `camera_model` (VGGT) give the intrinsics for
+        drawing boxes. `crop` cuts portrait frames to a square, as the published checkpoints' code does.
         """
-        return Scene(self.assembly, Footage(media, frames).read(self.config.frames), crop)
+        chosen = Footage(media, frames, depth_scale=depth_scale).read(self.config.frames, points)
+        return Scene(self.assembly, chosen, crop, fov, camera_model)
 
     def save(self, folder: PathLike) -> None:
         """Write what differs from the base weights to a new or empty folder."""

@@ -1,25 +1,47 @@
 """A room that is encoded once and can be asked about many times."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from threading import Lock
 from typing import Any, overload
 
+import numpy as np
+
+from geovlm.boxes import Camera
+from geovlm.errors import InputError, ReplyError
+from geovlm.files import PathLike
+from geovlm.inference import cameras
 from geovlm.inference.answer import Answer
 from geovlm.inference.encoded import EncodedScene
 from geovlm.inference.options import DEFAULT_NEW_TOKENS, AskOptions, GeometryMode, check_question
+from geovlm.inference.pointing import checked_point, marked_point
+from geovlm.inference.results import Description, Detections, Location
 from geovlm.inference.sense import Question, answer
 from geovlm.media import Frame
 from geovlm.model.assembly import Assembly
-from geovlm.model.turns import Turn, opening
+from geovlm.model.turns import Mark, Turn, opening
+from geovlm.runtime.hub import Source
+from geovlm.scoring import box_replies
 
 
 class Scene:
     """Made by `Model.scene`. The frames are encoded at the first question."""
 
-    def __init__(self, assembly: Assembly, frames: Sequence[Frame], crop: bool = False) -> None:
+    def __init__(
+        self,
+        assembly: Assembly,
+        frames: Sequence[Frame],
+        crop: bool = False,
+        fov: float | None = None,
+        camera_model: PathLike | None = None,
+    ) -> None:
+        if fov is not None and camera_model is not None:
+            raise InputError("give either a field of view or a camera model, not both")
         self.frames = tuple(frames)
+        self._assembly, self._lock = assembly, Lock()
         self._encoded = EncodedScene(assembly, [frame.image for frame in frames], crop)
-        self._lock = Lock()
+        self._known_cameras = cameras.known_or_assumed(frames, fov)
+        self._camera_model = None if camera_model is None else Source.find(camera_model)
 
     @overload
     def ask(self, questions: str, **options: Any) -> Answer: ...  # type: ignore[overload-overlap]
@@ -43,11 +65,7 @@ class Scene:
         single = isinstance(questions, str) or not isinstance(questions, Iterable)
         texts = [questions] if single else list(questions)
         dialogues = [[opening(len(self.frames), check_question(text))] for text in texts]
-        options = {
-            "geometry": geometry,
-            "max_new_tokens": max_new_tokens,
-            "reasoning_tokens": reasoning_tokens,
-        }
+        options = {"geometry": geometry, "max_new_tokens": max_new_tokens, "reasoning_tokens": reasoning_tokens}
         answers = self._answer(dialogues, options)
         return answers[0] if single else answers
 
@@ -55,11 +73,48 @@ class Scene:
         """Start a conversation, in which each question sees the earlier ones and their answers."""
         return Conversation(self)
 
+    def locate(self, description: str, **options: Any) -> Location:
+        """Find an object: a frame that shows it, and its box in that frame's camera. The options are `ask`'s."""
+        labelled = [
+            part if isinstance(part, str) else Mark.FRAME for part in box_replies.labelled_frames(len(self.frames))
+        ]
+        turn = Turn("user", (*labelled, box_replies.locate_prompt(check_question(description))))
+        [reply] = self._answer([[turn]], {"max_new_tokens": box_replies.LOCATE_TOKENS} | options)
+        found = box_replies.read_location(reply.text, len(self.frames), self._assembly.config.box_angles, strict=False)
+        if found is None or not found[1].volume:
+            raise ReplyError(f"a frame from 0 to {len(self.frames) - 1} and a box for {description!r}", reply.text)
+        return Location(found[0], reply, self.frames, self.cameras, description, found[1])
+
+    def describe(self, point: Sequence[float] | np.ndarray | None = None, **options: Any) -> Description:
+        """Caption the object at (x, y, z) in the first frame's camera, or else at the scene's red point."""
+        at = marked_point(self.frames) if point is None else checked_point(point)
+        reply = self.ask(box_replies.describe_prompt(at), **{"max_new_tokens": box_replies.DESCRIBE_TOKENS} | options)
+        if not reply.text:
+            raise ReplyError("a caption", reply.text)
+        return Description(0, reply, self.frames, self.cameras, at)
+
+    def detect(self, **options: Any) -> Detections:
+        """List labelled boxes in the first frame's camera. A list that is cut short keeps its complete entries."""
+        limit = min(box_replies.DETECT_TOKENS, self._assembly.backbone.context // 4)
+        reply = self.ask(box_replies.DETECT_PROMPT, **{"max_new_tokens": limit} | options)
+        found = box_replies.read_detections(reply.text, self._assembly.config.box_angles, strict=False)
+        solid = [(label, box) for label, box in found or () if box.volume]
+        if found is None or (found and not solid):
+            raise ReplyError("a list of labelled boxes", reply.text)
+        return Detections(0, reply, self.frames, self.cameras, solid)
+
+    @cached_property
+    def cameras(self) -> list[Camera]:
+        """Each frame's intrinsics. The model never sees them; they place its boxes on the pictures."""
+        if self._camera_model is None:
+            return self._known_cameras
+        return cameras.estimated(self.frames, self._camera_model, self._assembly.placement)
+
     def _answer(self, dialogues: Sequence[Sequence[Turn]], options: dict[str, Any]) -> list[Answer]:
         questions = [Question(self._encoded, turns) for turns in dialogues]
         # Branches grow in the prefix's own memory, so threads take turns.
         with self._lock:
-            return answer(self._encoded.assembly, questions, AskOptions.parse(options, "option"))
+            return answer(self._assembly, questions, AskOptions.parse(options, "option"))
 
 
 class Conversation:

@@ -1,6 +1,8 @@
-"""Videos, photos, folders, PIL images and arrays, as upright RGB frames."""
+"""Videos, photos, folders, RGB-D captures, PIL images and arrays, as upright RGB frames."""
 
-from geovlm.media.frames import DEFAULT_FRAMES, MAX_FRAMES, Footage, Frame, Media, read_frames, shrunk
+from geovlm.media.capture import Capture
+from geovlm.media.footage import DEFAULT_FRAMES, MAX_FRAMES, Footage, Media, read_frames
+from geovlm.media.frame import Frame
 from geovlm.media.sampling import Sampling
 
-__all__ = ["DEFAULT_FRAMES", "MAX_FRAMES", "Footage", "Frame", "Media", "Sampling", "read_frames", "shrunk"]
+__all__ = ["DEFAULT_FRAMES", "MAX_FRAMES", "Capture", "Footage", "Frame", "Media", "Sampling", "read_frames"]

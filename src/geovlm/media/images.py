@@ -1,16 +1,21 @@
 """Still pictures as upright 8-bit RGB."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
+from geovlm.boxes import Camera
 from geovlm.errors import InputError, blame
+from geovlm.media.frame import Frame
 
 register_heif_opener()
+
+Still = Path | Image.Image | np.ndarray | Frame
 
 MAX_PIXELS = 160_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "PPM", "JPEG2000", "GIF")
@@ -28,6 +33,22 @@ def _open(file: Path | BinaryIO) -> Image.Image:
         return Image.open(file, formats=FORMATS)
 
 
+def photos_in(folder: Path) -> list[Path]:
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    if not (photos := [path for path in visible if path.suffix.lower() in SUFFIXES]):
+        raise InputError(f"{folder}: the folder holds no images")
+    # Frames are often named by a time in seconds, where 1.25 comes before 1.5.
+    if all(re.fullmatch(r"[0-9]+\.[0-9]+", path.stem) for path in photos):
+        return sorted(photos, key=lambda path: float(path.stem))
+    return sorted(photos, key=natural_order)
+
+
+def natural_order(path: Path) -> tuple[list[int | str], str]:
+    """A key by which 2 comes before 10."""
+    pieces = re.split(r"([0-9]+)", str(path.parent / path.stem).casefold())
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path.name
+
+
 def is_photo(path: Path) -> bool:
     """Whether a file's content is a still picture. An animated GIF is a video."""
     with blame(path, *_DECODING_ERRORS):
@@ -38,7 +59,7 @@ def is_photo(path: Path) -> bool:
             return path.suffix.lower() in SUFFIXES
 
 
-def read_photo(file: Path | BinaryIO, name: object, rough: bool = False) -> Image.Image:
+def read_photo(file: Path | BinaryIO, name: str, rough: bool = False) -> Frame:
     """`rough` allows a smaller picture, which finds damage in a JPEG several times faster."""
     with blame(name, *_DECODING_ERRORS):
         try:
@@ -48,7 +69,24 @@ def read_photo(file: Path | BinaryIO, name: object, rough: bool = False) -> Imag
     with image:
         if rough:
             image.draft("RGB", (1, 1))
-        return upright_rgb(image, name)
+        return photo_frame(image, name)
+
+
+def photo_frame(image: Image.Image, name: str) -> Frame:
+    """With its camera, if the photo says which lens took it."""
+    upright = upright_rgb(image, name)
+    lens = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
+    return Frame(upright, name, camera=Camera.from_35mm(upright.size, lens))
+
+
+def read_depth(path: Path) -> np.ndarray:
+    """A depth image's own numbers."""
+    with blame(path, *_DECODING_ERRORS):
+        if path.suffix.lower() == ".npy":
+            return np.load(path, allow_pickle=False)
+        with _open(path) as image:
+            check_pixels(*image.size, path)
+            return np.asarray(image)
 
 
 def upright_rgb(image: Image.Image, name: object) -> Image.Image:
@@ -79,3 +117,13 @@ def from_array(array: np.ndarray, name: object) -> Image.Image:
             raise InputError(f"{name}: pixels must be floats from 0 to 1, integers from 0 to 255, or uint16")
         array = np.rint(array.astype(np.float32) * (255 / white)).astype(np.uint8)
     return upright_rgb(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array), name)
+
+
+def read_still(still: Still, name: str) -> Frame:
+    if isinstance(still, Frame):
+        return still
+    if isinstance(still, Path):
+        return read_photo(still, str(still))
+    if isinstance(still, Image.Image):
+        return photo_frame(still, name)
+    return Frame(from_array(np.asarray(still), name), name)

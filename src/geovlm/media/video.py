@@ -11,8 +11,10 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 from PIL import Image
 
+from geovlm.boxes import Camera
 from geovlm.errors import InputError, blame
 from geovlm.media import hdr
+from geovlm.media.frame import Frame
 from geovlm.media.images import check_pixels
 
 # FFmpeg also plays text files, and playlists that name other files and URLs. Sound formats are
@@ -21,6 +23,7 @@ _CONTAINERS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,nut,gif,ivf,obu,h264,hevc,m4v,mpegvideo,yuv4mpegpipe,"
     "wav,mp3,flac,aac"
 )
+_LENS_TAG = "com.apple.quicktime.camera.focal_length.35mm_equivalent"
 _SLACK_SECONDS, _SLACK_SHARE = 1.0, 0.1  # How much shorter than its header says a whole file may be.
 
 
@@ -53,6 +56,7 @@ class Video:
                 raise InputError(f"{path}: the video holds no frames")
             # Raw streams carry no times, and AVI's are in decoding order: there, frames are counted.
             self._stamped &= container.format.name != "avi"
+            self._lens = (container.metadata | stream.metadata).get(_LENS_TAG)
             self._keyframes = np.sort(keyframes)
             self._stamps = np.arange(len(stamps))
             self._tick = 1 / float(stream.guessed_rate or 25)
@@ -76,7 +80,7 @@ class Video:
     def seconds(self, index: int) -> float:
         return float(self._stamps[index] - self._stamps[0]) * self._tick
 
-    def decode(self, indices: Sequence[int]) -> Iterator[Image.Image]:
+    def decode(self, indices: Sequence[int]) -> Iterator[Frame]:
         """The frames at increasing `indices`, upright and in display proportions."""
         with self._open() as (container, stream):
             stream.thread_type = "AUTO"
@@ -91,7 +95,8 @@ class Video:
                 if found is None or found[0] != index or found[1].is_corrupt:
                     raise InputError(f"{self.path}: the video is damaged or truncated at frame {index}")
                 position = index
-                yield _picture(found[1], stream)
+                image = _picture(found[1], stream)
+                yield Frame(image, str(self.path), index, self.seconds(index), Camera.from_35mm(image.size, self._lens))
 
     def _numbered(self, container: InputContainer, stream: VideoStream) -> Iterator[tuple[int, av.VideoFrame]]:
         for count, frame in enumerate(container.decode(stream)):

@@ -11,9 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from geovlm.backbones import Backbone
+from geovlm.boxes.camera import Size
 from geovlm.model.config import ModelConfig
-
-Size = tuple[int, int]  # Width and height.
 
 _PUBLISHED_SIDE = 37  # 518 pixels, in patches of 14.
 _MOST_STRETCH = 1.1  # Among frames of mixed shape, one that is further from the canvas's is padded.
@@ -63,7 +62,7 @@ def plan_canvas(sizes: Sequence[Size], config: ModelConfig, backbone: Backbone, 
     if not sizes:
         return Canvas((merge, merge), (), merge)
     if config.layout != "geovlm":
-        return _published(sizes, merge, crop, pad_if_mixed=config.layout == "geosense")
+        return published_canvas(sizes, merge, crop, pad_if_mixed=config.layout == "geosense")
 
     aspect = 1.0 if backbone.square_frames else geometric_mean(width / height for width, height in sizes)
     tokens = config.tokens_per_frame
@@ -82,7 +81,7 @@ def _fitted(frame: Size, canvas: Size) -> Size:
     return max(1, round(frame[0] * scale)), max(1, round(frame[1] * scale))
 
 
-def _published(sizes: Sequence[Size], merge: int, crop: bool, pad_if_mixed: bool) -> Canvas:
+def published_canvas(sizes: Sequence[Size], merge: int, crop: bool, pad_if_mixed: bool) -> Canvas:
     """VG-LLM's preparation: 518 pixels wide, and no more than that high."""
     side = _PUBLISHED_SIDE
 

@@ -51,7 +51,7 @@ class Learner:
         self._half = assembly.placement.dtype == torch.bfloat16
         self._choose_trained()
         if self._half if recipe.gradient_checkpointing is None else recipe.gradient_checkpointing:
-            network.decoder.gradient_checkpointing_enable({"use_reentrant": False})
+            network.decoder.activation_checkpointing_enable({"use_reentrant": False})
         network.train()
 
         self._objective: nn.Module = Objective(network)

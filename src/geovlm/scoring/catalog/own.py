@@ -1,6 +1,5 @@
 """A user's own questions: accuracy for choices and text, and relative accuracy for numbers."""
 
-
 from geovlm.scoring import judge, lenient
 from geovlm.scoring.benchmark import (
     Benchmark,
