@@ -27,7 +27,9 @@ def evaluation(bench, one_image):
             for path, frame in zip(media, geovlm.read_frames(bench.video(), len(media)), strict=True):
                 frame.image.save(path)
         asked = list(zip(media, workload.questions(len(media)), strict=True))
-        rows = _write(Path(temporary, "rows.jsonl"), ({"media": str(m), "question": q, "answer": "A"} for m, q in asked))
+        rows = _write(
+            Path(temporary, "rows.jsonl"), ({"media": str(m), "question": q, "answer": "A"} for m, q in asked)
+        )
         evaluate, out = geovlm.evaluate, Path(temporary, "out")
         with measured(bench.device) as ours:
             evaluate(rows, folder, out=out, frames=FRAMES, max_new_tokens=NEW_TOKENS, device=bench.device)
@@ -48,7 +50,9 @@ def evaluation(bench, one_image):
 def scanrefer(bench, rows=9508, proposals=100, limit=30):
     """The limit in seconds, over the time to score ScanRefer with refinement in crowded rooms."""
     random = np.random.default_rng(0)
-    scenes = np.concatenate([random.uniform(0, [4, 4, 1], (141, proposals, 3)), random.uniform(0.2, 2, (141, proposals, 3))], 2)
+    scenes = np.concatenate(
+        [random.uniform(0, [4, 4, 1], (141, proposals, 3)), random.uniform(0.2, 2, (141, proposals, 3))], 2
+    )
 
     def row(number):
         truth = [*random.choice(scenes[number % 141]), 0, 0, 0]
@@ -57,7 +61,9 @@ def scanrefer(bench, rows=9508, proposals=100, limit=30):
         return {"images": [f"s{number % 141}/0.jpg"] * 32, **poses, "gt_bbox": truth, "prediction": json.dumps(reply)}
 
     with tempfile.TemporaryDirectory() as folder:
-        boxes = _write(Path(folder, "boxes.json"), [{f"scannet/s{n}": scene.tolist() for n, scene in enumerate(scenes)}])
+        boxes = _write(
+            Path(folder, "boxes.json"), [{f"scannet/s{n}": scene.tolist() for n, scene in enumerate(scenes)}]
+        )
         predictions = _write(Path(folder, "rows.jsonl"), map(row, range(rows)))
         with measured("cpu") as cost:
             geovlm.score("scanrefer", predictions, proposals=boxes)

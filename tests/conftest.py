@@ -146,7 +146,9 @@ def full_size_weights(folder):
     def draw(name):
         shape = shapes[name]
         centred = 2 * np.random.default_rng(zlib.crc32(name.encode())).random(shape, np.float32) - 1
-        if name.endswith(".gamma"):
+        if name.startswith("camera_head.pose_branch.fc2."):
+            offset, scale = (0, 0.005) if name.endswith(".weight") else (0.25, 0.1)
+        elif name.endswith(".gamma"):
             offset, scale = 0.3, 0.1
         elif name.endswith(".bias"):
             offset, scale = 0, 0.1

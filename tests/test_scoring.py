@@ -77,11 +77,11 @@ def test_blink_logs(shared, score, model):
         read(folder / name) for name in ("val_answers.json", f"val_predictions_{model}.json", "expected.json")
     )
     rows = [{"idx": key, "answer": answer, "prediction": replies[key]} for key, answer in answers.items()]
-    found, tasks = score("blink", rows), expected[model]["per_task"]
+    found, tasks = score("blink", rows, protocol="official"), expected[model]["per_task"]
     assert (found["overall"], found["mean_of_rows"]) == exactly((expected[model]["macro"], expected[model]["micro"]))
     assert found["per_type"] == exactly(tasks)
     spatial = np.mean([tasks[name] for name in ("Multi-view_Reasoning", "Relative_Depth", "Spatial_Relation")])
-    assert score("blink-spatial", rows)["overall"] == exactly(spatial)
+    assert score("blink-spatial", rows, protocol="official")["overall"] == exactly(spatial)
 
 
 def test_quantiphy_log(shared):

@@ -60,7 +60,7 @@ class Camera:
 
     def resized(self, size: Size) -> "Camera":
         scale = np.divide(size, self.size)
-        focal, principal = self.focal * scale, (np.add(self.principal, 0.5)) * scale - 0.5
+        focal, principal = np.multiply(self.focal, scale), (np.add(self.principal, 0.5)) * scale - 0.5
         return replace(self, size=size, focal=tuple(focal.tolist()), principal=tuple(principal.tolist()))
 
     def project(self, points: np.ndarray) -> np.ndarray:

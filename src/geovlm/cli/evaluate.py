@@ -12,7 +12,7 @@ from geovlm.cli import options
 from geovlm.cli.output import is_first_rank, notice, print_table, printable
 from geovlm.errors import InputError
 
-Protocol = Annotated[str | None, Option(help="paper (the default), lmms-eval, or for QuantiPhy official.")]
+Protocol = Annotated[str | None, Option(help="paper (the default), lmms-eval, or for BLINK and QuantiPhy official.")]
 ExcludeIds = Annotated[Path | None, Option(help="A file of the ids of rows to leave out, one a line.")]
 Proposals = Annotated[Path | None, Option(help="ScanRefer: Mask3D's boxes, for the refined scores.")]
 Angles = Annotated[Literal["ZXY", "zxy"] | None, Option(help="The replies' box angles. Default: the model's, or ZXY.")]
@@ -53,7 +53,7 @@ def evaluate(
     if len(controls := [name for name, given in flags.items() if given]) > 1:
         raise InputError(f"--{controls[0]} and --{controls[1]} are separate runs; choose one")
     for_any = {"frames": frames, "geometry": geometry, "positions": positions, "device": device, "dtype": dtype}
-    for_ours = {"protocol": protocol, "control": next(iter(controls), None), "media_root": media_root}
+    for_ours: dict[str, Any] = {"protocol": protocol, "control": next(iter(controls), None), "media_root": media_root}
     for_ours |= {"max_new_tokens": max_new_tokens, "reasoning_tokens": reasoning_tokens, "exclude_ids": exclude_ids}
     for_ours |= {"proposals": proposals, "angles": angles, "truth_angles": truth_angles}
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +41,7 @@ class Dinov2Encoder(Encoder):
 
 
 class Dinov2Layers(EncoderModule):
-    def __init__(self, embeddings: nn.Module, blocks: nn.ModuleList) -> None:
+    def __init__(self, embeddings: Any, blocks: nn.ModuleList) -> None:
         super().__init__()
         self.embeddings = embeddings
         self.blocks = blocks

@@ -5,6 +5,7 @@ Modules are named as in the published weights.
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -89,7 +90,7 @@ class FrameStage(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Normalised (frames, 3, H, W) to float32 patch tokens (frames, patches, width)."""
-        projection = self.patch_embed["proj"]
+        projection: Any = self.patch_embed["proj"]
         patches = F.conv2d(images, projection.weight.float(), projection.bias.float(), stride=self.patch)
         patches = (patches + self._positions(*patches.shape[2:])).flatten(2).transpose(1, 2)
         leading = torch.cat([self.cls_token.float() + self.pos_embed[:, :1], self.register_tokens], dim=1)

@@ -44,7 +44,7 @@ class Scene:
         self._camera_model = None if camera_model is None else Source.find(camera_model)
 
     @overload
-    def ask(self, questions: str, **options: Any) -> Answer: ...  # type: ignore[overload-overlap]
+    def ask(self, questions: str, **options: Any) -> Answer: ...
 
     @overload
     def ask(self, questions: Iterable[str], **options: Any) -> list[Answer]: ...

@@ -71,9 +71,10 @@ def write_glb(path: Path, frames: Sequence[Frame], boxes: Labelled) -> None:
         scene.add_geometry(trimesh.PointCloud(np.vstack(points), np.vstack(colours)), geom_name="points")
     for number, (label, box) in enumerate(boxes):
         # Rods, since viewers draw lines one pixel wide.
-        rods = [trimesh.creation.cylinder(0.008, segment=edge, sections=6) for edge in box.corners[EDGES]]
-        mesh = trimesh.util.concatenate(rods)
-        mesh.visual = trimesh.visual.ColorVisuals(mesh, vertex_colors=_colour(label))
-        scene.add_geometry(mesh, geom_name=f"{number} {label!a:.60}")
+        rods = [
+            trimesh.creation.cylinder(0.008, segment=edge, sections=6, vertex_colors=_colour(label))
+            for edge in box.corners[EDGES]
+        ]
+        scene.add_geometry(trimesh.util.concatenate(rods), geom_name=f"{number} {label!a:.60}")
     if scene.geometry:
         path.write_bytes(trimesh.exchange.gltf.export_glb(scene))

@@ -122,7 +122,7 @@ class Video:
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
         try:
-            container = av.open(str(self.path.absolute()), options=options, metadata_errors="ignore")
+            container = av.open(str(self.path.absolute()), container_options=options, metadata_errors="ignore")
         except av.FFmpegError as error:
             raise InputError(f"{self.path}: not a video or image, or a truncated one") from error
         with container, blame(f"{self.path}: the video is damaged or truncated", av.FFmpegError):

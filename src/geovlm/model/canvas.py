@@ -39,7 +39,7 @@ class Canvas:
             resized = image.resize((columns * patch, rows * patch), Image.Resampling.BICUBIC)
             sheet = Image.new("RGB", (width, height), "white")
             sheet.paste(resized, ((width - resized.width) // 2, (height - resized.height) // 2))
-            drawn[number] = sheet
+            drawn[number] = np.asarray(sheet)
         return torch.from_numpy(drawn).permute(0, 3, 1, 2)
 
 

@@ -53,7 +53,8 @@ def open_model(
     if (source.folder() / CONFIG_FILE).is_file():
         config = read_config(source.folder())
         stored = TensorFiles.open(source.folder(WEIGHTS_FILE) / WEIGHTS_FILE)
-        backbone, encoder = open_backbone(config.backbone), config.encoder and open_encoder(config.encoder)
+        backbone = open_backbone(config.backbone)
+        encoder = None if config.encoder is None else open_encoder(config.encoder)
     elif published.is_published(backbone := open_backbone(source)):
         published.refuse_variants(backbone)
         encoder = open_encoder(source)

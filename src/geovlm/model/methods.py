@@ -27,7 +27,7 @@ def configure(
         raise InputError(f"method {method} needs an encoder")
     backbone = open_backbone(Source.find(backbone_name))
     options = dict(options)
-    values = {
+    values: dict[str, Any] = {
         "method": method,
         "backbone": backbone.source,
         "on_demand": method in ("guide-on-demand", "geosense"),

@@ -37,7 +37,7 @@ def choose_device(name: Device) -> torch.device:
         raise unknown("device", name, counts)
     if int(index or 0) >= counts[kind]:
         raise InputError(f"device {name} is not available on this machine")
-    return torch.device(kind, int(index) if index else None)
+    return torch.device(str(name).lower())
 
 
 def parse_dtype(name: DType) -> torch.dtype | None:

@@ -39,6 +39,9 @@ def letter(reply: str, options: dict[str, str] | None = None) -> str | None:
         return announced[-1]
     if leading := re.match(rf"\W*([{letters}])(?:[.):,]|[ \t]*\n)", text):
         return leading[1]
+    opening = words(text[1:])
+    if options and re.match(rf"[{letters}]\s", text) and opening[: len(own := words(options[text[0]]))] == own:
+        return text[0]  # "A table", where that is option A.
     if marked := re.findall(rf"\(([{letters}])\)|\b([{letters}])[.)](?:\s|$)", text):
         return "".join(marked[-1])
     said = f" {' '.join(words(text))} "

@@ -50,7 +50,7 @@ def loaded(learner: Learner, loader: Loader, batches: Iterable[Batch]) -> Iterat
 def run_batch(learner: Learner, trees: Iterable[Tree], learn: bool) -> Totals:
     """Sum a batch's loss, and if `learn` its gradients. Every rank takes as many passes as the busiest."""
     ranks = learner.ranks
-    runs = in_passes(trees, learner.recipe.tokens_per_pass)
+    runs = in_passes(trees, learner.recipe.tokens_per_pass or (1024 if ranks.device.type == "cpu" else 4096))
     sums = torch.zeros(4, device=ranks.device)
     upcoming, last = next(runs, []), False
     while not last:

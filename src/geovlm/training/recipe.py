@@ -50,7 +50,7 @@ class Recipe(Settings):
     train: Literal["lora", "full", "fusion"] = "lora"
     train_connector: bool = False
     lora_rank: PositiveInt = 16
-    lora_alpha: PositiveFloat = 32
+    lora_alpha: PositiveInt = 32
     lora_targets: tuple[str, ...] = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
     rate: PositiveFloat = 5e-4  # The language model's.
@@ -73,7 +73,7 @@ class Recipe(Settings):
     # These do not change what is learned, so a run may resume with other values.
     strategy: Literal["ddp", "fsdp"] | None = None
     gradient_checkpointing: bool | None = None  # By default, on in bfloat16.
-    tokens_per_pass: PositiveInt = 4096  # Scenes are packed up to this; a step takes as many passes as it needs.
+    tokens_per_pass: PositiveInt | None = None  # Scenes are packed up to this. By default 4096, or 1024 on a CPU.
     cache: Path | None = None  # A folder for frozen features.
     cache_gb: PositiveFloat = 50
     save_every: PositiveInt | None = None  # By default, a tenth of the run and at most 500 steps.

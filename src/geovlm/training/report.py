@@ -9,24 +9,34 @@ from torch.utils.tensorboard import SummaryWriter
 from geovlm.errors import blame
 from geovlm.files import staged, write_text
 from geovlm.runs import Journal
+from geovlm.runtime.ranks import Ranks
 
 
 class Report:
-    def __init__(self, out: Path, step: int) -> None:
+    """Every rank calls it, and the first writes."""
+
+    def __init__(self, out: Path, step: int, ranks: Ranks) -> None:
         """Figures after `step` are those of a run that was stopped, and are dropped."""
-        self._out, self._journal = out, Journal(out / "metrics.jsonl")
-        write_text(self._journal.path, "".join(json.dumps(row) + "\n" for row in self._journal if row["step"] <= step))
-        self._board = SummaryWriter(str(out / "tensorboard"), purge_step=step + 1, flush_secs=10)
+        self._out, self._journal, self._ranks = out, Journal(out / "metrics.jsonl"), ranks
+        kept = (json.dumps(row) + "\n" for row in self._journal if row["step"] <= step)
+        ranks.on_first(lambda: write_text(self._journal.path, "".join(kept)))
+        board = str(out / "tensorboard")
+        self._board = SummaryWriter(board, purge_step=step + 1, flush_secs=10) if ranks.is_first else None
 
     def add(self, step: int, figures: dict[str, float]) -> None:
-        self._journal.append([{"step": step, **figures}])
-        for name, value in figures.items():
-            self._board.add_scalar(name, value, step)
+        self._ranks.on_first(lambda: self._journal.append([{"step": step, **figures}]))
+        if self._board:
+            for name, value in figures.items():
+                self._board.add_scalar(name, value, step)
 
     def close(self) -> None:
-        self._board.close()
+        if self._board:
+            self._board.close()
 
     def plot(self) -> None:
+        self._ranks.on_first(self._plot)
+
+    def _plot(self) -> None:
         rows = list(self._journal)
         names = list(dict.fromkeys(name for row in rows for name in row))
         panels = {"Loss a token": "loss", "Layer gates, tanh(alpha)": "gate/", "Trigger rate": "trigger_rate"}

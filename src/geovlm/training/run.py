@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,10 @@ from geovlm.errors import InputError
 from geovlm.files import PathLike, write_text
 from geovlm.model import checkpoint
 from geovlm.model.assembly import Assembly
-from geovlm.model.config import ModelConfig
 from geovlm.runs import claimed, require_ours
 from geovlm.runtime.devices import Device
-from geovlm.runtime.hub import Source
 from geovlm.runtime.progress import progress
 from geovlm.runtime.ranks import Ranks
-from geovlm.runtime.tensors import require_match
 from geovlm.training.features import FeatureCache
 from geovlm.training.learner import Learner
 from geovlm.training.loop import loaded, run_batch, share_of_peak
@@ -29,6 +26,7 @@ from geovlm.training.passes import Loader
 from geovlm.training.recipe import Recipe, load_recipe
 from geovlm.training.report import Report
 from geovlm.training.saving import Checkpoints
+from geovlm.training.start import starting_model, trained_config
 
 logger = logging.getLogger("geovlm")
 _SKIPPING = " (--skip-bad-rows goes on without them)"
@@ -50,7 +48,7 @@ def train(recipe: PathLike | None = None, *, out: PathLike, device: Device = Non
         refuse(mix.faults() + validation.faults(), _SKIPPING)
 
     ranks = Ranks(device)
-    assembly = _starting_model(plan, ranks)
+    assembly = starting_model(plan, ranks.device)
     rule = FrameRule(
         plan.frames or assembly.config.frames, seconds_per_frame=plan.seconds_per_frame, fewest=plan.fewest_frames
     )
@@ -80,18 +78,17 @@ def train(recipe: PathLike | None = None, *, out: PathLike, device: Device = Non
                 logger.warning(f"Skipping {len(skipped)} bad rows, which are listed in {folder / 'skipped.txt'}.")
 
         ranks.on_first(claim)
-        checkpoints = Checkpoints(folder, learner, _trained_config(assembly, rule, mix))
+        checkpoints = Checkpoints(folder, learner, trained_config(assembly, rule.frames, mix))
         start = checkpoints.restore()
-        report = Report(folder, start) if ranks.is_first else None
-        if report:
-            held.callback(report.close)
+        report = held.enter_context(closing(Report(folder, start, ranks)))
+        if ranks.is_first:
             resuming = f", resuming after step {start}" if start else ""
             weights = sum(parameter.numel() for parameter in learner.trained.values())
             logger.info(
                 f"Training {weights:,} weights on {sum(mix.rows_per_epoch()):,} rows for {steps} steps{resuming}."
             )
         _run_steps(learner, loader, mix, validation, checkpoints, report, range(start, steps))
-        ranks.on_first(lambda: report and report.plot())
+        report.plot()
         checkpoints.finish()
     return folder
 
@@ -102,7 +99,7 @@ def _run_steps(
     mix: Mix,
     validation: Mix,
     checkpoints: Checkpoints,
-    report: Report | None,
+    report: Report,
     steps: range,
 ) -> None:
     recipe, ranks = learner.recipe, learner.ranks
@@ -123,7 +120,7 @@ def _run_steps(
             if saving and validation.datasets:
                 held_out = next(loaded(learner, loader, [list(chain(*validation.epoch(0)))]))
                 figures |= run_batch(learner, held_out, learn=False).figures("validation_")
-            ranks.on_first(lambda: report and report.add(step, figures))  # noqa: B023
+            report.add(step, figures)
             if saving:
                 checkpoints.save(step)
             bar.set_postfix(loss=figures["loss"], refresh=False)
@@ -136,34 +133,6 @@ def _require_unfinished(folder: Path) -> None:
         raise InputError(f"{folder}: this run is finished; to train on from it, pass it as --model with a new --out")
 
 
-def _starting_model(recipe: Recipe, ranks: Ranks) -> Assembly:
-    if recipe.model is None and (build := recipe.build):
-        assembly = checkpoint.create(
-            build.backbone, build.encoder, build.method, ranks.device, recipe.dtype, recipe.seed, **build.options
-        )
-    else:
-        source = None if recipe.model is None else Source.find(recipe.model)
-        assembly = checkpoint.open_model(source, ranks.device, recipe.dtype)
-    if recipe.projector_from is not None:
-        donor = checkpoint.open_model(Source.find(recipe.projector_from), "cpu")
-        ours, theirs = (_input_projector(one) for one in (assembly, donor))
-        shapes = [
-            {part: tuple(one.stored[name].shape) for part, name in names.items()}
-            for one, names in [(donor, theirs), (assembly, ours)]
-        ]
-        require_match(*shapes, f"{recipe.projector_from}: its projector does not fit")
-        assembly.stored = {**assembly.stored, **{ours[part]: donor.stored[theirs[part]] for part in ours}}
-    return assembly
-
-
-def _input_projector(assembly: Assembly) -> dict[str, str]:
-    """The stored name of each tensor of the projector that acts at the model's input."""
-    names = [name for name in assembly.stored if name.startswith(("fusion.anchor.", "fusion.projector."))]
-    if not names:
-        raise InputError(f"projector_from: a model of method {assembly.config.method} has no input projector")
-    return {name.split(".", 2)[2]: name for name in names}
-
-
 def _geometry_share(recipe: Recipe, assembly: Assembly, mix: Mix) -> float:
     if assembly.config.fusion is None:
         return 0
@@ -173,15 +142,6 @@ def _geometry_share(recipe: Recipe, assembly: Assembly, mix: Mix) -> float:
         return 1
     # Curated data says which rows need geometry. Other data aligns the model, with and without it.
     return 0 if any(dataset.decides_geometry for dataset in mix.datasets) else 0.5
-
-
-def _trained_config(assembly: Assembly, rule: FrameRule, mix: Mix) -> ModelConfig:
-    config = assembly.config.replace(trained=True, frames=rule.frames)
-    reasonings = [dataset.longest_reasoning for dataset in mix.datasets if dataset.longest_reasoning]
-    if config.on_demand and reasonings:
-        longest = max(len(assembly.prompter.template.encode(text)) for text in reasonings)
-        return config.replace(reasoning_tokens=max(config.reasoning_tokens, 2 * longest + 16))
-    return config
 
 
 def _hashes(mix: Mix) -> list[list[object]]:

@@ -1,6 +1,7 @@
 """BLINK: fourteen tasks of perception, three of them spatial."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -43,10 +44,9 @@ def _blink_task(row: Row) -> str:
     return named[1] if named and not row.get("sub_task") else value(row, "sub_task").replace(" ", "_")
 
 
-def _blink_mark(lmms: bool, row: Row, reply: str, _: ScoreOptions) -> Mark:
+def _blink_mark(read: Callable[[str, int], str | None], row: Row, reply: str, _: ScoreOptions) -> Mark:
     options = row.get("choices") or ()
-    read = parsers.blink_letter(reply, len(options) or 26) if lmms else parsers.first_capital(reply)
-    return choice(read, reply, value(row, "answer", "gt_content"), options, _blink_task(row))
+    return choice(read(reply, len(options) or 26), reply, value(row, "answer", "gt_content"), options, _blink_task(row))
 
 
 BLINK = Benchmark(
@@ -55,7 +55,7 @@ BLINK = Benchmark(
         "paper": Protocol(
             "VG-LLM's harness",
             lambda row: f"{value(row, 'prompt')}\n{ASK_FOR_LETTER}",
-            partial(_blink_mark, False),
+            partial(_blink_mark, lambda reply, _: parsers.first_capital(reply)),
             max_new_tokens=16,
             overall=mean_of_groups,
             square_mixed_images=True,
@@ -63,7 +63,14 @@ BLINK = Benchmark(
         "lmms-eval": Protocol(
             LMMS_EVAL,
             lambda row: letters_note(len(value(row, "choices"))) + value(row, "prompt"),
-            partial(_blink_mark, True),
+            partial(_blink_mark, parsers.blink_letter),
+            max_new_tokens=1024,
+            overall=mean_of_groups,
+        ),
+        "official": Protocol(
+            "BLINK's official scorer, on letters that are already extracted",
+            lambda row: value(row, "prompt"),
+            partial(_blink_mark, lambda reply, _: reply[1] if re.fullmatch(r"\(.\)", reply) else None),
             max_new_tokens=1024,
             overall=mean_of_groups,
         ),
