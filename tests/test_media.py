@@ -98,6 +98,7 @@ def test_sampling_gives_distinct_frames_from_first_to_last():
         assert (np.diff(chosen) > 0).all()
 
 
+@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV cannot write the tag")
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("quarter_turns", range(4))
 def test_display_matrices(tmp_path, quarter_turns, mirrored):

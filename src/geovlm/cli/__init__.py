@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -41,6 +42,8 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console that lacks a character must not lose the answer.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("geovlm")
     logger.handlers, logger.propagate = [NoticeHandler()], False
     logger.setLevel(logging.INFO)

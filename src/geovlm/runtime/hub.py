@@ -62,5 +62,7 @@ def _download(repository: str, revision: str | None, patterns: list[str]) -> Pat
     except HFValidationError as error:
         raise InputError(f"unknown model {repository!r}: no such folder, and not a hub id") from error
     except OSError as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(f"unknown model {repository!r}: no such folder, and the hub says: {cause}") from error
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(
+            f"unknown model {repository!r}: no such folder, and the hub did not give it ({cause})"
+        ) from error
