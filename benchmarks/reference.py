@@ -18,7 +18,9 @@ class Reference:
     def __init__(self, model):
         self.assembly = model.assembly
         self.network, self.stock = self.assembly.network, self.assembly.stock
-        self.processor = transformers.AutoProcessor.from_pretrained(self.assembly.backbone.source.folder())
+        folder = self.assembly.backbone.source.folder()
+        self.processor = transformers.AutoProcessor.from_pretrained(folder)
+        self.stock.generation_config = transformers.GenerationConfig.from_pretrained(folder)
         if self.assembly.encoder:
             # The authors load, run and keep every layer of the encoder.
             self.encoder = self.assembly.encoder.load(self.assembly.placement, self.assembly.encoder.depth - 1)

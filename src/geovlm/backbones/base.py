@@ -82,7 +82,7 @@ class Backbone(ABC):
     def load(self, placement: Placement, others: tuple[str, ...] = ()) -> Any:
         """The stock model. Tensors under the prefixes `others` belong to something else and are skipped."""
         architecture = getattr(transformers, self.architecture)
-        stock = load_stock(architecture, self.weights.folder, self.config, placement, others)
+        stock = load_stock(architecture, self.weights, self.config, placement, others)
         stock.set_attn_implementation({"text_config": IMPLEMENTATION})
         return stock
 

@@ -36,7 +36,7 @@ class Dinov2Encoder(Encoder):
         return config.is_file() and read_json(config).get("model_type") == "dinov2"
 
     def load(self, placement: Placement, last_layer: int) -> EncoderModule:
-        stock = load_stock(Dinov2Model, self.tensors.folder, self.config, placement)
+        stock = load_stock(Dinov2Model, self.tensors, self.config, placement)
         return Dinov2Layers(stock.embeddings, stock.encoder.layer[: last_layer + 1])
 
 

@@ -80,7 +80,8 @@ def _open(name: str, folder: Path) -> Run:
     if not (folder / "results.json").is_file():
         raise InputError(f"{folder}: not a finished run of `geovlm eval`")
     require_ours(folder, "eval")
-    results = read_json(folder / "results.json")
+    if "made_with" not in (results := read_json(folder / "results.json")):
+        raise InputError(f"{folder}: lmms-eval scored this run, so its rows cannot be paired")
     options = ScoreOptions.parse(results["made_with"]["scoring"], folder)
     return Run(name, folder, results, Predictions(find_benchmark(results["benchmark"]), folder, None, options))
 

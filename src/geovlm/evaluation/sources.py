@@ -32,11 +32,11 @@ def find_data(hub: Hub, data: Path | None) -> Found:
     if data is not None and not data.is_dir():
         raise InputError(f"{data}: no such file or folder")
     card = data and (data / "README.md").is_file() and metadata_load(data / "README.md")
-    if hub.annotations is None and (data is None or (card and "configs" in card)):
+    if not hub.annotations and (data is None or (card and "configs" in card)):
         tables = _load(str(data or hub.repository), hub)
         folder = data or (_download(hub, hub.files) if hub.files else Path())
         return Found(tables, _with_media([folder]), True)
-    folder = data or _download(hub, [hub.annotations or ""])
+    folder = data or _download(hub, [f"*{word}*{hub.split}*.json" for word in hub.annotations])
     files, is_config = _table_files(folder, hub)
     return Found([open_rows(file) for file in files], _with_media([folder, *([] if data else [Path()])]), is_config)
 
@@ -61,16 +61,15 @@ def _download(hub: Hub, patterns: Sequence[str]) -> Path:
 
 def _table_files(folder: Path, hub: Hub) -> tuple[list[Path], bool]:
     """Files that name the split and a configuration, where any do, in the first format that is there."""
-    levels = (folder.glob("*/" * depth + (hub.annotations or "*")) for depth in range(4))
+    levels = (folder.glob("*/" * depth + "*") for depth in range(4))
     files = [file for level in levels for file in sorted(level) if file.suffix.lower() in _FORMATS]
-    if hub.annotations and not files:
-        files = sorted(folder.glob("*.json*"))
     files = [file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
 
     def naming(names: Sequence[str]) -> list[Path]:
         pattern = re.compile(rf"(?i)(?<![a-z])({'|'.join(map(re.escape, names))})(?![a-z])")
         return [file for file in files if names and pattern.search(str(file.relative_to(folder)))]
 
+    files = naming(hub.annotations) or files
     files = naming([hub.split]) or files
     files, is_config = naming(hub.configs) or files, bool(naming(hub.configs))
     for suffix in _FORMATS:

@@ -6,8 +6,9 @@ from typing import Any
 from huggingface_hub import metadata_load, snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError
 from huggingface_hub.utils import tqdm
+from yaml import YAMLError
 
-from geovlm.errors import InputError
+from geovlm.errors import InputError, blame
 from geovlm.files import PathLike
 from geovlm.settings import Settings
 
@@ -30,7 +31,8 @@ class Source(Settings):
             repository, _, revision = str(name).partition("@")
             source = cls(name=repository, revision=_download(repository, revision or None, _DESCRIPTIONS).name)
         card = source.folder() / "README.md"
-        declared = (metadata_load(card) or {}) if card.is_file() else {}
+        with blame(card, OSError, ValueError, YAMLError):
+            declared = (metadata_load(card) or {}) if card.is_file() else {}
         licence = declared.get("license_name") or declared.get("license")
         return source.replace(license=licence and str(licence))
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
 from transformers.utils import logging
 
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.linear import widen_where_emulated
-from geovlm.runtime.tensors import refuse_faults
+from geovlm.runtime.tensors import TensorFiles, refuse_faults
 
 
 @contextmanager
@@ -26,20 +27,34 @@ def quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_stock(architecture: Any, folder: Path, config: Any, placement: Placement, others: tuple[str, ...] = ()) -> Any:
-    """A frozen model with exactly the folder's tensors, apart from those under the prefixes `others`."""
+@dataclass(frozen=True)
+class _Unread:
+    """A tensor that is read when it is sliced, like those of safetensors."""
+
+    tensors: TensorFiles
+    name: str
+
+    def __getitem__(self, part: Any) -> Tensor:
+        return self.tensors[self.name][part]
+
+
+def load_stock(
+    architecture: Any, tensors: TensorFiles, config: Any, placement: Placement, others: tuple[str, ...] = ()
+) -> Any:
+    """A frozen model with exactly these tensors, apart from those under the prefixes `others`."""
+    # Given a folder, transformers would map its files, and hold their pages beside every converted copy.
+    unread = {name: _Unread(tensors, name) for name in tensors if not name.startswith(others)}
     with quietly():
         model, report = architecture.from_pretrained(
-            folder,
+            None,
             config=config,
+            state_dict=unread,
             dtype=placement.dtype,
             device_map=placement.device,
-            use_safetensors=True,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
-    unexpected = {name for name in report["unexpected_keys"] if not name.startswith(others)}
     misshapen = {name for name, *_ in report["mismatched_keys"]}
-    refuse_faults(folder, set(report["missing_keys"]), unexpected, misshapen)
+    refuse_faults(tensors.path, set(report["missing_keys"]), set(report["unexpected_keys"]), misshapen)
     widen_where_emulated(model, placement)
     return model.eval().requires_grad_(False)

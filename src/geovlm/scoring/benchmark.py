@@ -72,7 +72,7 @@ class Hub:
     split: str
     configs: tuple[str, ...] = ()
     files: tuple[str, ...] = ()  # Patterns of the media that is not inside the rows.
-    annotations: str | None = None  # A pattern of the rows' file, where `datasets` cannot read the repository.
+    annotations: tuple[str, ...] = ()  # Words in the path of the rows' file, where `datasets` cannot find it.
 
 
 @dataclass(frozen=True)

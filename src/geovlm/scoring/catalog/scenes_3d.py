@@ -22,8 +22,8 @@ _RULE = "VG-LLM's harness"
 _THRESHOLDS = (0.25, 0.5)
 
 
-def _hub(annotations: str) -> Hub:
-    return Hub("zd11024/VG-LLM-Data", "val", annotations=annotations)
+def _hub(*annotations: str, configs: tuple[str, ...] = ()) -> Hub:
+    return Hub("zd11024/VG-LLM-Data", "val", configs, annotations=annotations)
 
 
 def _images(row: Row) -> list[str]:
@@ -101,7 +101,7 @@ SCANREFER = Benchmark(
         )
     },
     _images,
-    _hub("*scanrefer*val*.json"),
+    _hub("scanrefer"),
     rows=9508,
     scene=_scene,
     figures=_scanrefer_figures,
@@ -139,7 +139,7 @@ SCAN2CAP = Benchmark(
         )
     },
     _images,
-    _hub("*scan2cap*val*.json"),
+    _hub("scan2cap"),
     rows=2068,
     scene=_scene,
     finish=_with_cider,
@@ -246,7 +246,7 @@ DETECTION = Benchmark(
         )
     },
     _images,
-    _hub("*det*val*4frames*.json"),
+    _hub("det", "detection", "threedod", configs=("4frames",)),
     scene=_scene,
     figures=_detection_figures,
 )
