@@ -50,7 +50,7 @@ def tiny(base):
         smol = backbone.startswith("smolvlm")
         encoder = encoder or ("dinov2-tiny" if smol else "vggt-tiny")
         options = {"device": "cpu", "dtype": "float32", "tokens_per_frame": 9 if smol else 12} | options
-        model = geovlm.build(base(backbone), base(encoder), method, **options)
+        model = geovlm.build(base(backbone), encoder if encoder == "measured" else base(encoder), method, **options)
         return model if fresh else random_models.open_gates(model)
 
     return build

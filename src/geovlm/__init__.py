@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from geovlm.inference.results import Description, Detections, Location
     from geovlm.inference.scene import Conversation, Scene
     from geovlm.media import Capture, Frame, read_frames
+    from geovlm.synth.writing import synthesize
     from geovlm.training.curation import curate
     from geovlm.training.run import train
 
@@ -40,6 +41,7 @@ __all__ = [
     "load",
     "read_frames",
     "score",
+    "synthesize",
     "train",
 ]
 
@@ -59,6 +61,7 @@ _HOMES = {
     "build": "inference.model",
     "load": "inference.model",
     "read_frames": "media",
+    "synthesize": "synth.writing",
     "train": "training.run",
     "compare": "evaluation.comparison",
     "evaluate": "evaluation.run",

@@ -58,6 +58,13 @@ class Camera:
         focal = millimetres * math.hypot(*size) / _FILM_DIAGONAL_MM
         return cls.centred(size, (focal, focal), f"the file's metadata: {millimetres:g} mm in 35 mm terms")
 
+    @property
+    def matrix(self) -> np.ndarray:
+        """(4, 4), as ScanNet stores it."""
+        matrix = np.diag([*self.focal, 1, 1])
+        matrix[:2, 2] = self.principal
+        return matrix
+
     def resized(self, size: Size) -> "Camera":
         scale = np.divide(size, self.size)
         focal, principal = np.multiply(self.focal, scale), (np.add(self.principal, 0.5)) * scale - 0.5

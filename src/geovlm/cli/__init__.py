@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import geovlm
-from geovlm.cli import ask, build, evaluate, frames, objects, train
+from geovlm.cli import ask, build, evaluate, frames, objects, synth, train
 from geovlm.cli.output import NoticeHandler, notice
 from geovlm.errors import InputError
 
@@ -21,6 +21,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "detect": objects.detect,
     "frames": frames.frames,
     "build": build.build,
+    "synth": synth.synth,
     "train": train.train,
     "curate": train.curate,
     "eval": evaluate.evaluate,

@@ -12,7 +12,7 @@ from geovlm.files import require_unused
 def build(
     out: options.NewFolder,
     backbone: Annotated[str, Option(help="A Qwen3-VL, Qwen2.5-VL or SmolVLM folder or hub id.")],
-    encoder: Annotated[str | None, Option(help="A VGGT or DINOv2 folder or hub id.")] = None,
+    encoder: Annotated[str | None, Option(help="A VGGT or DINOv2 folder or hub id, or `measured`.")] = None,
     method: Annotated[str, Option(help="guide, guide-on-demand, geosense, vgllm or none.")] = "guide",
     layers: Annotated[int | None, Option(help="GUIDE: decoder layers that receive geometry. Default: 6.")] = None,
     token_gate: Annotated[bool | None, Option(help="GUIDE: gate each visual token. Default: on.")] = None,

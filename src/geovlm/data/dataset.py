@@ -8,15 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from geovlm.data.loading import FrameRule
+from geovlm.data.loading import FrameRule, Shown
 from geovlm.data.records import Record, parse_record
 from geovlm.data.rows import Row, Rows, open_rows
 from geovlm.errors import InputError
 from geovlm.files import file_hash
+from geovlm.media import MAX_FRAMES
 from geovlm.runtime.ahead import ahead
 from geovlm.runtime.progress import progress
 
 _NAMED_FAULTS = 5
+_LABEL_TOKENS = 12 * MAX_FRAMES
 _TURN_TOKENS = 64  # More than any chat template adds to an exchange.
 
 
@@ -28,6 +30,7 @@ class Dataset:
         self.faults: dict[int, str] = {}  # Row number to cause.
         self.decides_geometry = False
         self.longest_reasoning = ""
+        self._pointing: list[int] = []
         self.only_asking: list[int] = []  # Rows that end with the trigger, and give no answer after it.
         media, views, sizes, incomplete = array("q"), array("q"), array("q"), array("b")
         for number, row in enumerate(rows.scan()):
@@ -37,7 +40,7 @@ class Dataset:
                 record = parse(row)
             except InputError as error:
                 self.faults[number], record = str(error), Record((), ())
-            size, lacking = len((record.system or "").encode()), False
+            size, lacking = len((record.system or "").encode()) + _LABEL_TOKENS * record.frame_labels, False
             for question, answer, reasoning, geometry in record.exchanges:
                 text = "".join([answer or "", reasoning or "", *(part for part in question if isinstance(part, str))])
                 size += len(text.encode()) + _TURN_TOKENS
@@ -47,6 +50,8 @@ class Dataset:
                     self.longest_reasoning = reasoning
             if record.exchanges and not lacking and record.exchanges[-1].answer is None:
                 self.only_asking.append(number)
+            if record.points:
+                self._pointing.append(number)
             media.append(hash(record.media))
             # Rows without media have no prefix to share.
             views.append(hash(record.view) if record.media else number)
@@ -80,16 +85,18 @@ class Dataset:
         lacking = self.unanswered.tolist() + ([] if asking_is_enough else self.only_asking)
         self.faults |= dict.fromkeys(lacking, "it has no answer")
 
-    def check_media(self, rule: FrameRule) -> np.ndarray:
+    def check_media(self, rule: FrameRule, needs_depth: bool) -> np.ndarray:
         """Open each row's media once, note the rows whose media is bad, and return each row's frame count."""
         good = self.good
         firsts = good[np.unique(self.media[good], return_index=True)[1]].tolist()
 
         def check(number: int) -> int | InputError:
             try:
-                if not (media := self[number].media):
+                if not (record := self[number]).media:
                     return 0
-                footage, default = rule.open(media)
+                footage, default = rule.open(record.media)
+                if needs_depth and not footage.has_depth:
+                    raise InputError("its media has no depth, and this model's geometry is measured depth")
                 footage.verify(default)
                 return sum(footage.counts(default))
             except InputError as error:
@@ -104,7 +111,15 @@ class Dataset:
                 counts[self.media[number]] = result
         for number in good[np.isin(self.media[good], list(causes))].tolist():
             self.faults[number] = causes[self.media[number]]
+        self._check_points(rule)
         return counts[self.media]
+
+    def _check_points(self, rule: FrameRule) -> None:
+        for rows in by_scene(self.scenes, np.intersect1d(self._pointing, self.good)):
+            try:
+                Shown.of(self[int(rows[0])], rule)
+            except InputError as error:
+                self.faults |= dict.fromkeys(rows.tolist(), str(error))
 
     def named_faults(self) -> list[str]:
         return [f"{self.rows.place(number)}: {cause}" for number, cause in sorted(self.faults.items())]

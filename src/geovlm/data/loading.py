@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from geovlm.data.records import Parts, Record
 from geovlm.media import Footage, Frame, Sampling
-from geovlm.model.turns import Mark, Turn
+from geovlm.model.turns import Mark, Turn, with_frame_labels
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Shown:
         footage, default = rule.open(record.media)
         frames = [
             frame.marked([marker for marker in record.markers if marker.image == number]).shrunk()
-            for number, frame in enumerate(footage.decode(default))
+            for number, frame in enumerate(footage.decode(default, record.points))
         ]
         return cls(frames, footage.counts(default))
 
@@ -49,7 +49,8 @@ class Shown:
         turns = [Turn("system", (record.system,))] if record.system else []
         for earlier in record.exchanges[:exchange]:
             turns += [self._asking(earlier.question), Turn("assistant", (earlier.answer or "",))]
-        return [*turns, self._asking(record.exchanges[exchange].question)]
+        turns.append(self._asking(record.exchanges[exchange].question))
+        return with_frame_labels(turns) if record.frame_labels else turns
 
     def _asking(self, question: Parts) -> Turn:
         parts: list[str | Mark] = []

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from geovlm.data.rows import Row
 from geovlm.data.spar import parse_markers
-from geovlm.errors import InputError
-from geovlm.media.markers import Marker
+from geovlm.errors import InputError, blame
+from geovlm.media.markers import Marker, Point
 from geovlm.model.turns import TRIGGER_TEXT
 from geovlm.scoring.benchmark import Parts
 
@@ -30,11 +30,13 @@ class Record(NamedTuple):
     exchanges: tuple[Exchange, ...]
     system: str | None = None
     markers: tuple[Marker, ...] = ()
+    points: tuple[Point, ...] = ()
+    frame_labels: bool = False  # Each frame follows its number, as `locate` shows them.
 
     @property
     def view(self) -> tuple:
         """Equal for records whose frames are the same."""
-        return self.media, self.markers
+        return self.media, self.markers, self.points
 
     @property
     def decides_geometry(self) -> bool:
@@ -49,9 +51,10 @@ def parse_record(row: Row, root: str) -> Record:
         messages, row = _sophia(row)
     media = _media(row, root)
     markers = parse_markers(row["spar_info"], len(media)) if row.get("spar_info") else ()
+    shown = markers, _points(row["points"]) if row.get("points") else (), str(row.get("frame_labels")).lower() == "true"
     if messages:
         system, exchanges = _dialogue(messages)
-        return Record(media, _numbered(exchanges, len(media)), system, markers)
+        return Record(media, _numbered(exchanges, len(media)), system, *shown)
     if "question" not in row:
         raise InputError("it has neither a question nor conversations")
     if not media and (stray := next(filter(_names_media, row.values()), None)):
@@ -59,7 +62,14 @@ def parse_record(row: Row, root: str) -> Record:
     if not (question := _text(row["question"], "the question")):
         raise InputError("the question is empty")
     answer = _text(row.get("answer", ""), "the answer")
-    return Record(media, (Exchange((*range(len(media)), question), answer or None),), None, markers)
+    return Record(media, (Exchange((*range(len(media)), question), answer or None),), None, *shown)
+
+
+def _points(value: Any) -> tuple[Point, ...]:
+    """[[frame, x, y], ...], which a table's cell holds as text."""
+    with blame("points must be a list of [frame, x, y]", TypeError, ValueError):
+        listed = json.loads(value) if isinstance(value, str) else value
+        return tuple(Point(int(frame), float(x), float(y)) for frame, x, y in listed)
 
 
 def _names_media(value: Any) -> bool:

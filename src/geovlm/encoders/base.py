@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from typing import ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from geovlm.runtime.devices import Placement
@@ -16,7 +16,19 @@ class Encoder(ABC):
     patch: int  # Pixels a side of one feature.
     depth: int  # Layers that can be tapped.
     width: int  # Channels of each feature.
+    needs_depth: ClassVar[bool] = False  # If so, it is given point maps in place of pictures.
 
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when its features would."""
+
+    @abstractmethod
+    def load(self, placement: Placement, last_layer: int) -> "EncoderModule":
+        """The encoder, up to and including `last_layer`."""
+
+
+class PretrainedEncoder(Encoder):
     def __init__(self, tensors: TensorFiles) -> None:
         self.tensors = tensors
 
@@ -24,9 +36,9 @@ class Encoder(ABC):
     @abstractmethod
     def recognises(tensors: TensorFiles) -> bool: ...
 
-    @abstractmethod
-    def load(self, placement: Placement, last_layer: int) -> "EncoderModule":
-        """The encoder, up to and including `last_layer`."""
+    @property
+    def fingerprint(self) -> str:
+        return self.tensors.fingerprint
 
 
 class EncoderModule(nn.Module):
@@ -36,5 +48,5 @@ class EncoderModule(nn.Module):
 
 
 def imagenet_normalized(images: Tensor) -> Tensor:
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).to(images.device)[..., None, None]
+    mean, std = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
     return (images - mean) / std

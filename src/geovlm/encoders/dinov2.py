@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import Dinov2Config, Dinov2Model
 
-from geovlm.encoders.base import Encoder, EncoderModule, imagenet_normalized
+from geovlm.encoders.base import EncoderModule, PretrainedEncoder, imagenet_normalized
 from geovlm.errors import InputError
 from geovlm.files import read_json
 from geovlm.runtime.devices import Placement
@@ -16,7 +16,7 @@ from geovlm.runtime.pretrained import load_stock
 from geovlm.runtime.tensors import TensorFiles
 
 
-class Dinov2Encoder(Encoder):
+class Dinov2Encoder(PretrainedEncoder):
     def __init__(self, tensors: TensorFiles) -> None:
         super().__init__(tensors)
         self.config = Dinov2Config.from_dict(read_json(tensors.folder / "config.json"))

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from geovlm.encoders.base import Encoder, EncoderModule, imagenet_normalized
+from geovlm.encoders.base import EncoderModule, PretrainedEncoder, imagenet_normalized
 from geovlm.encoders.vggt_block import Block, LayerNorm, rotary_tables
 from geovlm.errors import InputError
 from geovlm.runtime.devices import Placement
@@ -52,7 +52,7 @@ class Sizes:
         return nn.ModuleList(Block(self.width, self.head_width, self.mlp_width, eps, qk_norm) for _ in range(count))
 
 
-class VggtEncoder(Encoder):
+class VggtEncoder(PretrainedEncoder):
     def __init__(self, tensors: TensorFiles) -> None:
         super().__init__(next(filter(None, map(tensors.under, _PREFIXES))))
         try:

@@ -54,7 +54,7 @@ class GeoVLM(lmms):
         with progress("geovlm", len(requests), "request", shown=self.rank == 0) as bar:
             for asked in ahead(lambda numbers: list(self._load(requests, numbers)), sharing.values()):
                 batch += asked
-                frames += len(asked[0][1].scene.views.images)
+                frames += len(asked[0][1].scene.views.frames)
                 if frames >= _BATCH_FRAMES or len(replies) + len(batch) == len(requests):
                     replies.update(self._answer(batch))
                     bar.update(len(batch))
@@ -73,11 +73,11 @@ class GeoVLM(lmms):
 
     def _load(self, requests: list[Any], numbers: list[int]) -> Iterator[Asked]:
         """Requests with the same media, as questions on one scene."""
-        images, counts = [], []
+        frames, counts = [], []
         if media := _media(self._messages(requests[numbers[0]])):
             footage = Footage(media, sampling=Sampling("index"))
-            images, counts = [frame.image for frame in footage.read(self._frames)], footage.counts(self._frames)
-        scene = EncodedScene(self._assembly, images, crop=True)
+            frames, counts = footage.read(self._frames), footage.counts(self._frames)
+        scene = EncodedScene(self._assembly, frames, crop=True)
         for number in numbers:
             turns, remaining = [], iter(counts)
             for message in self._messages(requests[number]):

@@ -13,7 +13,7 @@ from geovlm.evaluation.questions import Questions
 from geovlm.inference.encoded import EncodedScene
 from geovlm.media import Frame
 from geovlm.model.assembly import Assembly
-from geovlm.model.canvas import Views
+from geovlm.model.views import Views
 
 Control = Literal["swap-geometry", "no-images", "noise-images"]
 _DONORS_TRIED = 8
@@ -40,11 +40,11 @@ class Showing:
             random = np.random.default_rng(self.questions.dataset.scenes[number])
             noise = (random.integers(0, 256, (frame.image.height, frame.image.width, 3), np.uint8) for frame in frames)
             frames = [replace(frame, image=Image.fromarray(one)) for frame, one in zip(frames, noise, strict=True)]
-        scene = EncodedScene(self.assembly, [frame.image for frame in frames], self.crop)
+        scene = EncodedScene(self.assembly, frames, self.crop)
         if self.control == "swap-geometry" and frames:
             other = self._another_scene(number)
             picked = np.linspace(0, len(other) - 1, len(frames)).astype(int)
-            scene.geometry_views = Views([other[index].image for index in picked], scene.views.canvas)
+            scene.geometry_views = Views([other[index] for index in picked], scene.views.canvas)
         return replace(shown, frames=frames), scene
 
     @cached_property

@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from PIL import Image
 from torch import Tensor
 
 from geovlm.backbones import Sight
 from geovlm.backbones.attention import KeyValues
+from geovlm.errors import InputError
+from geovlm.media import Frame
 from geovlm.model.assembly import Assembly
-from geovlm.model.canvas import Views
 from geovlm.model.prompt import Prompt
+from geovlm.model.views import Views
 
 
 class EncodedScene:
     """Both encoders' features, and the latest prefix with and without geometry. All are made on first use."""
 
-    def __init__(self, assembly: Assembly, images: Sequence[Image.Image], crop: bool = False) -> None:
+    def __init__(self, assembly: Assembly, frames: Sequence[Frame], crop: bool = False) -> None:
         self.assembly = assembly
-        self.views = Views(images, assembly.canvas(images, crop))
+        if assembly.needs_depth and frames and not any(frame.depth and frame.depth.metres.any() for frame in frames):
+            raise InputError(f"{frames[0].source}: it has no depth, and this model's geometry is measured depth")
+        self.views = Views(frames, assembly.canvas([frame.image for frame in frames], crop))
         self.geometry_views = self.views  # A control may show the encoder something else.
         self.grid = self.views.canvas.grid
         self._prefixes: dict[bool, tuple[bytes, KeyValues]] = {}
@@ -27,7 +30,7 @@ class EncodedScene:
         """Do now what needs no weights, so that a loading thread can do it while the device is busy."""
         self.views.at(self.assembly.backbone.patch)
         if self.assembly.encoder is not None and not self.assembly.config.on_demand:
-            self.geometry_views.at(self.assembly.encoder.patch)
+            self.geometry_views.of(self.assembly.encoder)
 
     @cached_property
     def sight(self) -> Sight:

@@ -6,8 +6,8 @@ import numpy as np
 
 from geovlm.boxes.camera import moved
 from geovlm.errors import InputError, blame
-from geovlm.inference.results import share_a_world
 from geovlm.media import Frame
+from geovlm.media.frame import share_a_world
 from geovlm.media.markers import COLOURS
 
 Point3D = tuple[float, float, float]

@@ -15,14 +15,10 @@ from geovlm.files import PathLike, new_folder, write_json
 from geovlm.inference.answer import Answer
 from geovlm.media import Frame
 from geovlm.media.drawing import draw_boxes, write_glb
+from geovlm.media.frame import share_a_world
 
 FORMAT_VERSION = 1
 _POINT_METRES = 0.06  # The size of the box that shows a point.
-
-
-def share_a_world(frames: Sequence[Frame]) -> bool:
-    """Whether all frames have poses, and of one capture."""
-    return all(frame.pose is not None and frame.source == frames[0].source for frame in frames)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from geovlm.inference.results import Description, Detections, Location
 from geovlm.inference.sense import Question, answer
 from geovlm.media import Frame
 from geovlm.model.assembly import Assembly
-from geovlm.model.turns import Mark, Turn, opening
+from geovlm.model.turns import Turn, opening, with_frame_labels
 from geovlm.runtime.hub import Source
 from geovlm.scoring import box_replies
 
@@ -39,7 +39,7 @@ class Scene:
             raise InputError("give either a field of view or a camera model, not both")
         self.frames = tuple(frames)
         self._assembly, self._lock = assembly, Lock()
-        self._encoded = EncodedScene(assembly, [frame.image for frame in frames], crop)
+        self._encoded = EncodedScene(assembly, frames, crop)
         self._known_cameras = cameras.known_or_assumed(frames, fov)
         self._camera_model = None if camera_model is None else Source.find(camera_model)
 
@@ -75,11 +75,8 @@ class Scene:
 
     def locate(self, description: str, **options: Any) -> Location:
         """Find an object: a frame that shows it, and its box in that frame's camera. The options are `ask`'s."""
-        labelled = [
-            part if isinstance(part, str) else Mark.FRAME for part in box_replies.labelled_frames(len(self.frames))
-        ]
-        turn = Turn("user", (*labelled, box_replies.locate_prompt(check_question(description))))
-        [reply] = self._answer([[turn]], {"max_new_tokens": box_replies.LOCATE_TOKENS} | options)
+        turns = with_frame_labels([opening(len(self.frames), box_replies.locate_prompt(check_question(description)))])
+        [reply] = self._answer([turns], {"max_new_tokens": box_replies.LOCATE_TOKENS} | options)
         found = box_replies.read_location(reply.text, len(self.frames), self._assembly.config.box_angles, strict=False)
         if found is None or not found[1].volume:
             raise ReplyError(f"a frame from 0 to {len(self.frames) - 1} and a box for {description!r}", reply.text)

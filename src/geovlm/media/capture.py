@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from geovlm.boxes import Camera
 from geovlm.boxes.camera import Size, checked_pose
@@ -105,6 +106,25 @@ class Capture:
                 metres = _metres(values, self.depth_scale if depth_scale is None else depth_scale)
                 depth = Depth(metres, (shot.depth_camera or partial(_same_view, camera))(metres.shape[::-1]))
         return replace(frame, source=self.name, index=index, camera=camera, pose=shot.pose, depth=depth)
+
+
+def write_capture(folder: Path, frames: Sequence[Frame]) -> None:
+    """Write frames of one camera as a ScanNet export. Their depth is stored in millimetres."""
+
+    def path(kind: str, name: str) -> Path:
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+        return folder / kind / name
+
+    for number, frame in enumerate(frames):
+        frame.image.save(path("color", f"{number}.jpg"), quality=92)
+        if frame.pose is not None:
+            np.savetxt(path("pose", f"{number}.txt"), frame.pose, "%.8f")
+        if frame.depth is not None:
+            millimetres = np.rint(1000 * frame.depth.metres).clip(0, 65535).astype(np.uint16)
+            Image.fromarray(millimetres).save(path("depth", f"{number}.png"), compress_level=3)
+        for kind, camera in [("color", frame.camera), ("depth", frame.depth and frame.depth.camera)]:
+            if camera is not None:
+                np.savetxt(path("intrinsic", f"intrinsic_{kind}.txt"), camera.matrix, "%.6f")
 
 
 def _matrix_camera(matrix: Any) -> CameraOf:

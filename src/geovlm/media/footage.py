@@ -66,6 +66,11 @@ class Footage:
         """How long the videos last. Other frames count as one a second."""
         return sum(source.duration if isinstance(source, Video) else _length(source) for source in self._sources)
 
+    @property
+    def has_depth(self) -> bool:
+        captures = (source for source in self._sources if isinstance(source, Capture))
+        return any(shot.depth is not None for capture in captures for shot in capture.shots)
+
     def counts(self, default: int = DEFAULT_FRAMES) -> list[int]:
         """How many frames each source gives: they are dealt in turn, until a source has no more."""
         lengths = list(map(_length, self._sources))

@@ -57,3 +57,8 @@ class Frame:
         assert self.camera is not None and self.depth is not None
         rays = self.camera.rays(pixels)
         return rays * self.depth.along(rays)[..., None]
+
+
+def share_a_world(frames: Sequence[Frame]) -> bool:
+    """Whether all frames have poses, and of one capture."""
+    return all(frame.pose is not None and frame.source == frames[0].source for frame in frames)

@@ -15,11 +15,12 @@ from geovlm.encoders.base import EncoderModule
 from geovlm.errors import InputError
 from geovlm.fusion import merge_blocks
 from geovlm.model import published
-from geovlm.model.canvas import Canvas, Views, plan_canvas
+from geovlm.model.canvas import Canvas, plan_canvas
 from geovlm.model.changes import apply_changes
 from geovlm.model.config import ModelConfig, Positions
 from geovlm.model.network import Network, own_modules
 from geovlm.model.prompt import Prompter
+from geovlm.model.views import Views
 from geovlm.runtime.devices import Device, DType, Placement, choose_device, choose_dtype, parse_dtype
 from geovlm.runtime.tensors import fill
 
@@ -50,6 +51,10 @@ class Assembly:
             raise InputError(f"the fusion must read some of the encoder's layers 0 to {encoder.depth - 1}")
         if fusion.kind == "guide" and len(fusion.taps) > backbone.depth:
             raise InputError(f"cannot add geometry to {len(fusion.taps)} layers: the backbone has {backbone.depth}")
+
+    @property
+    def needs_depth(self) -> bool:
+        return self.encoder is not None and self.encoder.needs_depth
 
     @cached_property
     def placement(self) -> Placement:
@@ -111,9 +116,10 @@ class Assembly:
         def ordered(frames: Tensor) -> Tensor:
             return frames.flip(0) if self.config.reference_frame == "last" else frames
 
-        pixels = ordered(self._floats(views.at(self.encoder.patch)))
+        pixels = ordered(self._floats(views.of(self.encoder)))
         layers = self.encoder_module(pixels, self.config.fusion.encoder_layers)
         return {layer: merge_blocks(ordered(layers.pop(layer)), self.backbone.merge) for layer in list(layers)}
 
     def _floats(self, pixels: Tensor) -> Tensor:
-        return pixels.to(self.device).contiguous() / 255
+        pixels = pixels.to(self.device).contiguous()
+        return pixels if pixels.is_floating_point() else pixels / 255

@@ -43,19 +43,6 @@ class Canvas:
         return torch.from_numpy(drawn).permute(0, 3, 1, 2)
 
 
-class Views:
-    """A scene's frames on its canvas, drawn once for each patch size."""
-
-    def __init__(self, images: Sequence[Image.Image], canvas: Canvas) -> None:
-        self.images, self.canvas = images, canvas
-        self._drawn: dict[int, Tensor] = {}
-
-    def at(self, patch: int) -> Tensor:
-        if patch not in self._drawn:
-            self._drawn[patch] = self.canvas.draw(self.images, patch)
-        return self._drawn[patch]
-
-
 def plan_canvas(sizes: Sequence[Size], config: ModelConfig, backbone: Backbone, crop: bool = False) -> Canvas:
     """The canvas for frames of `sizes` pixels. `crop` follows the published checkpoints' centre crop."""
     merge = backbone.merge

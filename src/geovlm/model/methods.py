@@ -3,7 +3,7 @@
 from typing import Any
 
 from geovlm.backbones import Backbone, open_backbone
-from geovlm.encoders import Encoder, open_encoder
+from geovlm.encoders import Encoder, find_encoder, open_encoder
 from geovlm.errors import InputError, unknown
 from geovlm.files import PathLike
 from geovlm.fusion import ChannelConfig, GuideConfig
@@ -38,7 +38,7 @@ def configure(
 
     encoder = None
     if encoder_name is not None and method != "none":
-        values["encoder"] = source = Source.find(encoder_name)
+        values["encoder"] = source = find_encoder(encoder_name)
         encoder = open_encoder(source)
         values["fusion"] = _fusion(method, backbone, encoder, options)
     elif options:

@@ -27,9 +27,8 @@ def locate_prompt(description: str) -> str:
     )
 
 
-def labelled_frames(count: int) -> tuple[str | int, ...]:
-    """Each frame's number, after the label by which a reply names it."""
-    return tuple(part for number in range(count) for part in (f"Frame-{number}: ", number))
+def frame_label(number: int) -> str:
+    return f"Frame-{number}: "
 
 
 def describe_prompt(point: Sequence[float]) -> str:

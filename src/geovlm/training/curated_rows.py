@@ -27,7 +27,9 @@ def _row(dataset: Dataset, entry: dict[str, Any], target: Path) -> dict[str, Any
     source, record = dataset.rows[entry["row"]], dataset[entry["row"]]
     strategy = _STRATEGIES.get(entry["quadrant"], "rest")
     row = {
-        key: source[key] for key in ("id", "question_type", "data_source", "spar_info") if source.get(key) is not None
+        key: source[key]
+        for key in ("id", "question_type", "data_source", "spar_info", "points", "frame_labels")
+        if source.get(key) is not None
     }
     row |= {
         "quadrant": entry["quadrant"],

@@ -88,7 +88,7 @@ def curate(
     if assembly.config.fusion is None:
         raise InputError(f"{model}: it has no geometry, so there is nothing to compare")
     rule = FrameRule(chosen.frames or assembly.config.frames)
-    dataset.faults = ranks.on_first(lambda: (dataset.check_media(rule), dataset.faults)[1])
+    dataset.faults = ranks.on_first(lambda: (dataset.check_media(rule, assembly.needs_depth), dataset.faults)[1])
     if not chosen.skip_bad_rows:
         refuse(dataset.named_faults(), " (--skip-bad-rows goes on without them)")
 
@@ -101,7 +101,7 @@ def curate(
 
         def prepare(number: int) -> tuple[Shown, EncodedScene]:
             shown = Shown.of(dataset[number], rule)
-            return shown, EncodedScene(assembly, [frame.image for frame in shown.frames])
+            return shown, EncodedScene(assembly, shown.frames)
 
         with progress("Curating", sum(map(len, scenes)), "row", shown=ranks.is_first) as bar:
             for batch in in_batches(dataset, scenes, prepare):

@@ -10,13 +10,13 @@ from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock
-from PIL import Image
 from torch import Tensor
 
 from geovlm.backbones import Sight
 from geovlm.errors import InputError, blame
 from geovlm.files import PARTIAL_SUFFIX, staged
 from geovlm.inference.encoded import EncodedScene
+from geovlm.media import Frame
 from geovlm.model.assembly import Assembly
 from geovlm.runtime.tensors import TensorFiles, save_tensors
 
@@ -89,8 +89,8 @@ def _size(tensors: Tensors) -> int:
 class CachedScene(EncodedScene):
     """Its features are keyed by the very pixels that an encoder is given, and by that encoder."""
 
-    def __init__(self, assembly: Assembly, images: Sequence[Image.Image], cache: FeatureCache) -> None:
-        super().__init__(assembly, images)
+    def __init__(self, assembly: Assembly, frames: Sequence[Frame], cache: FeatureCache) -> None:
+        super().__init__(assembly, frames)
         self._cache = cache
 
     @cached_property
@@ -101,7 +101,7 @@ class CachedScene(EncodedScene):
 
         backbone = self.assembly.backbone
         tensors = self._cache.get(
-            self._key(backbone.patch, backbone.weights.fingerprint, backbone.pixel_statistics), compute
+            self._key(self.views.at(backbone.patch), backbone.weights.fingerprint, backbone.pixel_statistics), compute
         )
         patches, *levels = (tensors[str(number)] for number in range(len(tensors)))
         return Sight(patches, tuple(levels))
@@ -111,12 +111,12 @@ class CachedScene(EncodedScene):
         encoder, config = self.assembly.encoder, self.assembly.config
         assert encoder is not None and config.fusion is not None
         layers = sorted(config.fusion.encoder_layers)
-        key = self._key(encoder.patch, encoder.tensors.fingerprint, layers, config.reference_frame)
+        key = self._key(self.views.of(encoder), encoder.fingerprint, layers, config.reference_frame)
         tensors = self._cache.get(key, lambda: {str(k): v for k, v in self.assembly.sense(self.views).items()})
         return {layer: tensors[str(layer)] for layer in layers}
 
-    def _key(self, patch: int, *settings: object) -> str:
-        pixels = self.views.at(patch).permute(0, 2, 3, 1).numpy()
+    def _key(self, view: Tensor, *settings: object) -> str:
+        pixels = view.permute(0, 2, 3, 1).numpy()
         digest = hashlib.sha256(repr((pixels.shape, self.grid, self.assembly.placement.dtype, settings)).encode())
         digest.update(pixels.data)
         return digest.hexdigest()

@@ -113,7 +113,7 @@ def _cut(groups: list[Group], size: int) -> Iterator[Batch]:
 
 
 def _checked(dataset: Dataset, assembly: Assembly, rule: FrameRule, limit: int) -> dict[int, str]:
-    frames, config = dataset.check_media(rule), assembly.config
+    frames, config = dataset.check_media(rule, assembly.needs_depth), assembly.config
     if not config.on_demand:
         dataset.faults |= dict.fromkeys(
             dataset.only_asking, "it ends by asking for geometry, which this model cannot do"

@@ -41,7 +41,7 @@ class Loader:
         records = [group.dataset[number] for number in group.rows.tolist()]
         with blame(group.dataset.rows.place(int(group.rows[0])), InputError):
             shown = Shown.of(records[0], self.rule)
-        scene = CachedScene(self.assembly, [frame.image for frame in shown.frames], self.cache)
+            scene = CachedScene(self.assembly, shown.frames, self.cache)
         scene.resize_ahead()
         sharing: dict[object, list[Prompt]] = {}
         for record, draw in zip(records, group.draws, strict=True):

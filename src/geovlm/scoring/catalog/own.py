@@ -9,13 +9,20 @@ from geovlm.scoring.benchmark import (
     ScoreOptions,
     value,
 )
+from geovlm.scoring.catalog import scenes_3d
 from geovlm.scoring.catalog.common import (
     option_texts,
 )
 from geovlm.scoring.metrics import choice, marked, relative_accuracy
 
 
-def _own_mark(row: Row, reply: str, _: ScoreOptions) -> Mark:
+def _own_mark(row: Row, reply: str, options: ScoreOptions) -> Mark:
+    # A row with the fields of a 3D task is marked as that task's are.
+    for field, task in [("gt_bbox", scenes_3d.SCANREFER), ("boxes", scenes_3d.DETECTION)]:
+        if row.get(field) is not None:
+            mark = task.protocol("paper").mark(row, reply, options)
+            read = None if mark.unreadable else reply
+            return marked(mark.score, mark.score, read, mark.truth, row.get("question_type") or task.name)
     asked = row | row.get("geovlm", {})
     question, truth = str(asked.get("prompt") or asked.get("question", "")), str(value(asked, "truth", "answer"))
     form = judge.kind_of(question, truth)

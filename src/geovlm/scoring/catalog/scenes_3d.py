@@ -15,7 +15,7 @@ from geovlm.boxes import Angles, Box, best_match, iou
 from geovlm.errors import InputError, blame
 from geovlm.files import read_json
 from geovlm.scoring import box_replies, captions
-from geovlm.scoring.benchmark import Benchmark, Cells, Hub, Mark, Protocol, Row, ScoreOptions, value
+from geovlm.scoring.benchmark import Benchmark, Cells, Hub, Mark, Parts, Protocol, Row, ScoreOptions, value
 from geovlm.scoring.summary import by_kind
 
 _RULE = "VG-LLM's harness"
@@ -54,6 +54,11 @@ def _proposals(path: Path, modified: int) -> dict[str, np.ndarray]:
     with blame(f"{path}: not scenes with boxes of six numbers", AttributeError, TypeError, ValueError):
         scenes = read_json(path).items()
         return {name.rpartition("/")[2]: np.array(boxes, float).reshape(len(boxes), 6) for name, boxes in scenes}
+
+
+def _scanrefer_prompt(row: Row) -> Parts:
+    labelled = (part for number in range(len(_images(row))) for part in (box_replies.frame_label(number), number))
+    return *labelled, value(row, "prompt")
 
 
 def _scanrefer_mark(row: Row, reply: str, options: ScoreOptions) -> Mark:
@@ -95,7 +100,7 @@ SCANREFER = Benchmark(
     {
         "paper": Protocol(
             _RULE,
-            lambda row: (*box_replies.labelled_frames(len(_images(row))), value(row, "prompt")),
+            _scanrefer_prompt,
             _scanrefer_mark,
             box_replies.LOCATE_TOKENS,
         )

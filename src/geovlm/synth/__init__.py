@@ -1,0 +1,1 @@
+"""Making training data: rendered rooms with exact geometry, and questions about them or about real captures."""
