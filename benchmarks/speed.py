@@ -11,6 +11,7 @@ from pathlib import Path
 
 import asking
 import scoring
+import serving
 import training
 from bench import Bench
 from geovlm.runtime.devices import choose_device
@@ -30,6 +31,9 @@ CASES = {
     "eval-videos": (10, partial(scoring.evaluation, one_image=False)),
     "eval-one-image": (1, partial(scoring.evaluation, one_image=True)),
     "score-scanrefer": (1, scoring.scanrefer),
+    "serve-follow-up": (10, serving.follow_up),
+    "serve-8-clients-chat": (3, partial(serving.clients, chat=True)),
+    "serve-8-clients-short": (3, partial(serving.clients, chat=False)),
 }
 
 

@@ -1,5 +1,6 @@
 """Render `room.mp4`: a walk through a 5 x 4 m room whose furniture is made of boxes."""
 
+import shutil
 from pathlib import Path
 
 import av
@@ -51,9 +52,11 @@ def render(eye, target):
     return (colour * light[..., None]).clip(0, 255).astype(np.uint8)
 
 
-with av.open(str(Path(__file__).with_name("room.mp4")), "w") as container:
+VIDEO = Path(__file__).with_name("room.mp4")
+with av.open(str(VIDEO), "w") as container:
     stream = container.add_stream("libx264", 12, {"crf": "26"}, width=WIDTH, height=HEIGHT)
     for step in np.linspace(0, 1, FRAMES):
         picture = render(np.array([2.6 - 1.7 * step, 0.4, 1.5]), np.array([1.5 + 2 * step, 3.2, 0.7]))
         container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
     container.mux(stream.encode())
+shutil.copy(VIDEO, VIDEO.parents[1] / "src/geovlm/serve/page")  # The installed page has its own copy.

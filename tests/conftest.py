@@ -64,7 +64,7 @@ def pictures(count=2, size=(160, 120), seed=0):
 def first_logits(scene, question, **options):
     """The logits from which the first token of a question's first pass is chosen."""
     seen = []
-    head = scene._encoded.assembly.network
+    head = scene.encoded.assembly.network
     with head.register_forward_hook(lambda module, arguments, logits: seen.append(logits.clone())):
         scene.ask(question, max_new_tokens=1, **options)
     return torch.cat(seen)[0]

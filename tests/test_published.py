@@ -36,7 +36,7 @@ def traced(scene, question, **options):
     def note(module, arguments, logits):
         calls.append((arguments[0].ids, arguments[0].positions, logits.clone()))
 
-    with scene._encoded.assembly.network.register_forward_hook(note):
+    with scene.encoded.assembly.network.register_forward_hook(note):
         answer = scene.ask(question, max_new_tokens=8, **options)
     ids, positions, logits = zip(*calls, strict=True)
     return answer, torch.cat(ids), torch.cat(positions, dim=1), torch.cat(logits)
@@ -67,7 +67,7 @@ def test_vgllm(shared, name):
     scene = model.scene(media, crop=True)
     check_pass(traced(scene, case["question"]), case, tensors, "input_ids", "")
 
-    encoded = scene._encoded
+    encoded = scene.encoded
     pixels = encoded.views.at(14).contiguous().numpy()
     assert hashlib.sha256(pixels).hexdigest() == case["vggt_input"]["sha256_uint8"]
     close(model.assembly.network.fusion.anchor(encoded.geometry[22])[::4], tensors["geometry_embeds_every_4th"])
@@ -90,10 +90,10 @@ def test_geosense(shared, name, scheme, monkeypatch):
     forced = model.assembly.prompter.template.encode(case["forced_pass1_reply"])
     generate = sense.generate
 
-    def force(assembly, requests, options):
-        if requests[0].may_trigger:
+    def force(assembly, requests):
+        if requests and requests[0].may_trigger:
             return [Reply(forced, True, [0.5] * len(forced))]
-        return generate(assembly, requests, options)
+        return generate(assembly, requests)
 
     monkeypatch.setattr(sense, "generate", force)
     second = traced(scene, case["question"])
@@ -142,7 +142,7 @@ def test_first_release_names(published):
 def test_last_frame_as_reference(published):
     images = pictures(2, (200, 60))
     first, last = (
-        geovlm.load(published(name, {"reference_frame": name})).scene(order)._encoded.geometry[6]
+        geovlm.load(published(name, {"reference_frame": name})).scene(order).encoded.geometry[6]
         for name, order in [("first", images[::-1]), ("last", images)]
     )
     assert last.unflatten(0, (2, -1)).equal(first.unflatten(0, (2, -1)).flip(0))
@@ -178,7 +178,7 @@ def test_a_second_trigger_does_not_loop(published, monkeypatch):
     model, passes = geovlm.load(published(geosense=True)), []
     asking = model.assembly.prompter.template.encode("I need depth. <vggt> 3")
 
-    def always_ask(assembly, requests, options):
+    def always_ask(assembly, requests):
         passes.append(len(requests))
         return [Reply(asking, True, [1.0] * len(asking)) for _ in requests]
 

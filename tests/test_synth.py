@@ -126,7 +126,7 @@ def test_questions_about_a_real_capture(shared, tmp_path):
 def test_measured_features_are_the_patches_points(tiny, made):
     model = tiny("smolvlm-tiny", encoder="measured")
     frames = geovlm.read_frames(made[0] / "scenes/00000")
-    features = model.scene(frames)._encoded.geometry[7].view(4, 3, 3, 4, 4, 64).transpose(2, 3).reshape(4, 12, 12, 64)
+    features = model.scene(frames).encoded.geometry[7].view(4, 3, 3, 4, 4, 64).transpose(2, 3).reshape(4, 12, 12, 64)
     for frame, own in zip(frames, features.numpy(), strict=True):
         pixels = (np.stack(np.meshgrid(range(12), range(12)), -1) + 0.5) / 12 * frame.image.size - 0.5
         in_first = moved(frame.points(pixels), np.linalg.inv(frames[0].pose) @ frame.pose)

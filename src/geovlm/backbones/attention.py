@@ -30,6 +30,10 @@ class KeyValues:
     def __len__(self) -> int:
         return len(self.owners)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(held.nbytes for held in self._layers.values())
+
     def copy(self) -> "KeyValues":
         other = KeyValues(self.owners.device)
         other.owners = self.owners

@@ -9,7 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import geovlm
-from geovlm.cli import ask, build, evaluate, frames, objects, synth, train
+from geovlm.cli import ask, build, evaluate, frames, objects, serve, synth, train
 from geovlm.cli.output import NoticeHandler, notice
 from geovlm.errors import InputError
 
@@ -19,6 +19,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "locate": objects.locate,
     "describe": objects.describe,
     "detect": objects.detect,
+    "serve": serve.serve,
     "frames": frames.frames,
     "build": build.build,
     "synth": synth.synth,

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 from lmms_eval.api.model import lmms
 from PIL import Image
 
 from geovlm.errors import InputError
+from geovlm.inference.answer import before_stops
 from geovlm.inference.encoded import EncodedScene
 from geovlm.inference.options import DEFAULT_NEW_TOKENS, AskOptions
 from geovlm.inference.sense import Question, answer
@@ -21,7 +21,7 @@ from geovlm.runtime.progress import progress
 from geovlm.runtime.ranks import Ranks
 
 _BATCH_FRAMES = 16
-Asked = tuple[int, Question, dict[str, Any]]  # A request's number, question and generation settings.
+Asked = tuple[int, Question, str | list[str]]  # A request's number, its question, and the texts that end it.
 
 
 class GeoVLM(lmms):
@@ -85,18 +85,17 @@ class GeoVLM(lmms):
                 for part in message["content"]:
                     parts += [part["text"]] if part["type"] == "text" else [Mark.FRAME] * next(remaining)
                 turns.append(Turn(message["role"], tuple(parts)))
-            yield number, Question(scene, turns), requests[number].args[2]
-
-    def _answer(self, batch: list[Asked]) -> Iterator[tuple[int, str]]:
-        for settings, same in groupby(batch, key=lambda asked: asked[2]):
-            numbers, questions, _ = zip(*same, strict=True)
+            settings = requests[number].args[2]
             limit = min(settings.get("max_new_tokens", DEFAULT_NEW_TOKENS), self._assembly.backbone.context // 2)
             options = self._options.replace(max_new_tokens=limit, repetition_penalty=settings.get("repetition_penalty"))
+            yield number, Question(scene, turns, options), settings.get("until") or []
+
+    def _answer(self, batch: list[Asked]) -> Iterator[tuple[int, str]]:
+        numbers, questions, untils = zip(*batch, strict=True)
+        for number, reply, until in zip(numbers, answer(self._assembly, questions), untils, strict=True):
             # lmms-eval adds a blank line as the stop of every task that names none. It would cut reasoning short.
-            until = settings.get("until") or []
-            stops = [stop for stop in ([until] if isinstance(until, str) else until) if stop and stop != "\n\n"]
-            for number, reply in zip(numbers, answer(self._assembly, questions, options), strict=True):
-                yield number, min([reply.text, *(reply.text.partition(stop)[0] for stop in stops)], key=len)
+            stops = [stop for stop in ([until] if isinstance(until, str) else until) if stop != "\n\n"]
+            yield number, before_stops(reply.text, stops)
 
 
 def _media(messages: list[dict[str, Any]]) -> list[Any]:

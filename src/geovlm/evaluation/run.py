@@ -90,7 +90,7 @@ def evaluate(
         "frames": showing.rule.frames,
         "sampling": asdict(showing.rule.sampling),
         "crop": showing.crop,
-        **asking.model_dump(),
+        **asking.model_dump(exclude={"temperature", "seed"}),
     }
     with ExitStack() as held:
         ranks.on_first(lambda: held.enter_context(claimed(folder, "eval", settings)))

@@ -1,6 +1,6 @@
 """What every fusion offers, and the projector that they share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt
@@ -15,6 +15,7 @@ class Geometry:
 
     features: dict[int, Tensor]  # Encoder layer to (tokens, merge * merge, channels).
     at: Tensor  # (tokens,) places in the sequence.
+    gates: list[Tensor] = field(default_factory=list)  # The fusion adds its token gates here, (tokens,) a layer.
 
 
 def merge_blocks(features: Tensor, merge: int) -> Tensor:

@@ -89,7 +89,9 @@ class Guide(Fusion):
         projector = self.projectors[0 if self.config.shared_projector else layer]
         update = projector(geometry.features[self.config.taps[layer]])
         if self.token_gates:
-            update = self.token_gates[layer](hidden[geometry.at]) * update
+            gate = self.token_gates[layer](hidden[geometry.at])
+            geometry.gates.append(gate.detach().mean(dim=1))
+            update = gate * update
         if self.alphas is not None:
             update = self.alphas[layer].tanh() * update
         return hidden.index_add(0, geometry.at, update.to(hidden.dtype))

@@ -1,5 +1,6 @@
 """What a question returns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -9,6 +10,7 @@ class Answer:
     token_ids: list[int]  # The answer as it was generated, with its end token if it reached one.
     used_geometry: bool
     truncated: bool = False  # It was cut at `max_new_tokens`.
+    prompt_tokens: int = 0
 
     # For models that ask for geometry.
     triggered: bool = False
@@ -18,3 +20,8 @@ class Answer:
 
     def __str__(self) -> str:
         return self.text
+
+
+def before_stops(text: str, stops: Iterable[str]) -> str:
+    """The text up to the first of `stops` in it."""
+    return min([text, *(text.partition(stop)[0] for stop in stops if stop)], key=len)

@@ -6,7 +6,6 @@ from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from torch import OutOfMemoryError
 
 from geovlm.inference.decoding import Reply, Request, decode
-from geovlm.inference.options import AskOptions
 from geovlm.model.assembly import Assembly
 from geovlm.runtime.devices import free_memory
 
@@ -17,7 +16,7 @@ _MOST_BRANCH_TOKENS = 8192
 _USUAL_REPLY = 256  # Caches grow as they are needed, so a far higher limit reserves no more than this.
 
 
-def generate(assembly: Assembly, requests: Sequence[Request], options: AskOptions) -> list[Reply]:
+def generate(assembly: Assembly, requests: Sequence[Request]) -> list[Reply]:
     """Replies in the order of the requests. A batch that runs out of memory is halved and run again."""
     sharing: dict[object, list[int]] = {}
     for number, request in enumerate(requests):
@@ -30,7 +29,7 @@ def generate(assembly: Assembly, requests: Sequence[Request], options: AskOption
     while numbers := order[len(replies) : len(replies) + most]:
         batch = _fitting(assembly, [requests[number] for number in numbers])
         try:
-            replies.update(zip(numbers, decode(assembly, batch, options), strict=False))
+            replies.update(zip(numbers, decode(assembly, batch), strict=False))
             continue
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error) or len(batch) == 1:

@@ -1,6 +1,6 @@
-"""Greedy decoding of one batch of branches, from one or several scenes."""
+"""Decoding one batch of branches, from one or several scenes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from geovlm.backbones.attention import KeyValues
+from geovlm.inference.choosing import Chooser
 from geovlm.inference.encoded import EncodedScene
 from geovlm.inference.options import AskOptions
 from geovlm.model.assembly import Assembly
@@ -22,8 +23,10 @@ _STEP_TOKENS = 1024  # Branch tokens that are read at once. It bounds the size o
 class Request:
     scene: EncodedScene
     prompt: Prompt
+    options: AskOptions
     limit: int
-    may_trigger: bool = False
+    may_trigger: bool
+    watch: Callable[[list[int]], bool]  # Sees the reply after each token, and may end it.
 
     @property
     def prefix_key(self) -> tuple[int, bool, bytes]:
@@ -33,18 +36,18 @@ class Request:
 @dataclass
 class Reply:
     ids: list[int] = field(default_factory=list)
-    ended: bool = False  # By an end token or the trigger token, not by the limit.
+    ended: bool = False  # By an end token, the trigger token or its watcher; not by the limit.
     # For each step of a request that may trigger: the probability of the chosen token and of the trigger token.
     chosen_probabilities: list[float] = field(default_factory=list)
     trigger_probabilities: list[float] = field(default_factory=list)
 
 
 @torch.inference_mode()
-def decode(assembly: Assembly, requests: Sequence[Request], options: AskOptions) -> list[Reply]:
+def decode(assembly: Assembly, requests: Sequence[Request]) -> list[Reply]:
     """Answer requests, of which those that share a prefix stand together."""
     caches = _prefill(assembly, requests)
     try:
-        return _grow(assembly, requests, caches, options)
+        return _grow(assembly, requests, caches)
     finally:
         for request, cache in zip(requests, caches, strict=True):
             cache.truncate(request.prompt.shared)
@@ -62,46 +65,40 @@ def _prefill(assembly: Assembly, requests: Sequence[Request]) -> list[KeyValues]
             packer.add_prefix(first.prompt, first.scene, cache)
             computed.append((first, cache))
         caches += [cache] * (1 + len(others))
+    gates: list[Tensor] = []
     if packer.length:
-        assembly.network(packer.finish(), keep=torch.empty(0, dtype=torch.long, device=assembly.device))
+        assembly.network(pack := packer.finish(), keep=torch.empty(0, dtype=torch.long, device=assembly.device))
+        gates = pack.geometry.gates if pack.geometry else []
+    start = 0
     for request, cache in computed:
         request.scene.keep(request.prompt, cache)
+        if gates and (count := len(request.prompt.geometry_at)):
+            own = torch.stack([gate[start : start + count] for gate in gates])
+            request.scene.gates, start = own.unflatten(1, (-1, *request.scene.grid)), start + count
     return caches
 
 
-def _grow(
-    assembly: Assembly, requests: Sequence[Request], caches: Sequence[KeyValues], options: AskOptions
-) -> list[Reply]:
-    trigger, penalty = assembly.prompter.trigger, options.repetition_penalty or assembly.backbone.repetition_penalty
+def _grow(assembly: Assembly, requests: Sequence[Request], caches: Sequence[KeyValues]) -> list[Reply]:
+    trigger = assembly.prompter.trigger
     replies = [Reply() for _ in requests]
     runs = [Run.of(number, request.prompt) for number, request in enumerate(requests)]
-    # (requests, vocabulary and added tokens): what each has read or written, for the repetition penalty.
-    seen = torch.zeros(len(requests), assembly.backbone.vocabulary + 3, dtype=torch.bool)
-    for number, request in enumerate(requests):
-        seen[number, request.prompt.ids] = True
-    seen = seen.to(assembly.device)
-    may_trigger = torch.tensor([request.may_trigger for request in requests], device=assembly.device)
-    deciding = any(request.may_trigger for request in requests)
+    choose = Chooser(assembly, [request.prompt for request in requests], [request.options for request in requests])
 
     while runs:
-        rows = torch.tensor([run.branch for run in runs], device=assembly.device)
         logits = _read(assembly, runs, caches).float()
+        may_trigger = [requests[run.branch].may_trigger for run in runs]
         if trigger is not None:
-            logits[:, trigger].masked_fill_(~may_trigger[rows], -torch.inf)
-        scores = logits
-        if penalty != 1:
-            penalised = torch.where(logits < 0, logits * penalty, logits / penalty)
-            scores = penalised.where(seen[rows, : logits.shape[1]], logits)
-        chosen = scores.argmax(dim=1)
-        seen[rows, chosen] = True
-        if deciding:
+            logits[:, trigger].masked_fill_(~torch.tensor(may_trigger, device=assembly.device), -torch.inf)
+        chosen = choose([run.branch for run in runs], logits)
+        if any(may_trigger):
             _note_probabilities([replies[run.branch] for run in runs], logits, chosen, trigger)
 
         growing = []
         for run, token in zip(runs, chosen.tolist(), strict=True):
             reply = replies[run.branch]
             reply.ids.append(token)
-            reply.ended = token == trigger or token in assembly.backbone.end_tokens
+            stopped = requests[run.branch].watch(reply.ids)
+            reply.ended = stopped or token == trigger or token in assembly.backbone.end_tokens
             if not reply.ended and len(reply.ids) < requests[run.branch].limit:
                 growing.append(Run(run.branch, np.array([token]), run.positions[:, -1:] + 1))
         runs = growing

@@ -24,6 +24,7 @@ class EncodedScene:
         self.views = Views(frames, assembly.canvas([frame.image for frame in frames], crop))
         self.geometry_views = self.views  # A control may show the encoder something else.
         self.grid = self.views.canvas.grid
+        self.gates: Tensor | None = None  # GUIDE's token gates, (layers, frames, rows, columns).
         self._prefixes: dict[bool, tuple[bytes, KeyValues]] = {}
 
     def resize_ahead(self) -> None:
@@ -39,6 +40,23 @@ class EncodedScene:
     @cached_property
     def geometry(self) -> dict[int, Tensor]:
         return self.assembly.sense(self.geometry_views)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it holds, on the device and off it."""
+        made = vars(self)
+        tensors = [
+            *made.get("geometry", {}).values(),
+            *([self.sight.patches, *self.sight.levels] if "sight" in made else []),
+        ]
+        prefixes = sum(cache.nbytes for _, cache in self._prefixes.values())
+        return self.views.nbytes + prefixes + sum(tensor.nbytes for tensor in tensors)
+
+    def forget(self) -> None:
+        """Free all that can be computed again."""
+        self._prefixes.clear()
+        for name in ("sight", "geometry"):
+            vars(self).pop(name, None)
 
     def prefix(self, prompt: Prompt) -> KeyValues | None:
         geometry, tokens = prompt.prefix_key

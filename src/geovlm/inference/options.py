@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from geovlm.errors import InputError
 from geovlm.settings import Settings
@@ -16,6 +16,8 @@ class AskOptions(Settings):
     max_new_tokens: PositiveInt = DEFAULT_NEW_TOKENS
     reasoning_tokens: NonNegativeInt | None = None  # None is the model's own budget.
     repetition_penalty: PositiveFloat | None = None  # None is the model's own.
+    temperature: NonNegativeFloat = 0.0
+    seed: NonNegativeInt = 0
 
     @field_validator("geometry", mode="before")
     @classmethod

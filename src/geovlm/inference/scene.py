@@ -39,7 +39,7 @@ class Scene:
             raise InputError("give either a field of view or a camera model, not both")
         self.frames = tuple(frames)
         self._assembly, self._lock = assembly, Lock()
-        self._encoded = EncodedScene(assembly, frames, crop)
+        self.encoded = EncodedScene(assembly, frames, crop)
         self._known_cameras = cameras.known_or_assumed(frames, fov)
         self._camera_model = None if camera_model is None else Source.find(camera_model)
 
@@ -100,18 +100,27 @@ class Scene:
             raise ReplyError("a list of labelled boxes", reply.text)
         return Detections(0, reply, self.frames, self.cameras, solid)
 
+    def gates(self) -> np.ndarray:
+        """How much geometry each visual token takes, from 0 to 1: (layers, frames, rows, columns)."""
+        if self.encoded.gates is None and self._assembly.config.has_token_gates:
+            self.ask(".", geometry="on", max_new_tokens=1)  # They depend on the frames alone.
+        if self.encoded.gates is None:
+            raise InputError("this model has no token gates")
+        return self.encoded.gates.float().cpu().numpy()
+
     @cached_property
     def cameras(self) -> list[Camera]:
-        """Each frame's intrinsics. The model never sees them; they place its boxes on the pictures."""
+        """Each frame's intrinsics, by which boxes are placed on the pictures."""
         if self._camera_model is None:
             return self._known_cameras
         return cameras.estimated(self.frames, self._camera_model, self._assembly.placement)
 
     def _answer(self, dialogues: Sequence[Sequence[Turn]], options: dict[str, Any]) -> list[Answer]:
-        questions = [Question(self._encoded, turns) for turns in dialogues]
+        checked = AskOptions.parse(options, "option")
+        questions = [Question(self.encoded, turns, checked) for turns in dialogues]
         # Branches grow in the prefix's own memory, so threads take turns.
         with self._lock:
-            return answer(self._assembly, questions, AskOptions.parse(options, "option"))
+            return answer(self._assembly, questions)
 
 
 class Conversation:

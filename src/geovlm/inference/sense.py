@@ -5,8 +5,8 @@ in which they cannot ask again.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from geovlm.errors import InputError, PromptError
 from geovlm.inference.answer import Answer
@@ -16,56 +16,44 @@ from geovlm.inference.encoded import EncodedScene
 from geovlm.inference.options import AskOptions
 from geovlm.model import published
 from geovlm.model.assembly import Assembly
+from geovlm.model.prompt import Prompt
 from geovlm.model.turns import TRIGGER_TEXT, Turn
+
+# Called after each token with the answer so far, or with None while the text could still turn out
+# to be reasoning. If it returns true, the reply ends there.
+Listener = Callable[[str | None], bool]
 
 
 @dataclass(frozen=True)
 class Question:
     scene: EncodedScene
     turns: Sequence[Turn]  # The last is the user's.
+    options: AskOptions = field(default_factory=AskOptions)
+    listener: Listener | None = None
 
 
-def answer(assembly: Assembly, questions: Sequence[Question], options: AskOptions) -> list[Answer]:
-    config, limit = assembly.config, options.max_new_tokens
-    require_geometry(assembly, options.geometry == "on")
-    allowed = options.geometry != "off" and config.fusion is not None
-    if options.geometry == "on" or not config.on_demand:
-        return _answer_directly(assembly, [_direct(assembly, one, allowed, limit) for one in questions], options)
-
-    budget = config.reasoning_tokens if options.reasoning_tokens is None else options.reasoning_tokens
-    requests = [
-        Request(
-            one.scene,
-            assembly.prompter.encode(one.turns, one.scene.grid, False),
-            max(limit, budget),
-            True,
-        )
-        for one in questions
-    ]
-    replies = generate(assembly, requests, options)
-    answers = [_first_answer(assembly, reply, limit, budget) for reply in replies]
+def answer(assembly: Assembly, questions: Sequence[Question]) -> list[Answer]:
+    requests = [_first(assembly, question) for question in questions]
+    replies = generate(assembly, requests)
+    answers = [_conclusion(assembly, *pair) for pair in zip(requests, replies, strict=True)]
 
     asking = [number for number, first in enumerate(answers) if first.triggered]
-    again = [
-        _second(assembly, questions[number], requests[number], replies[number], allowed, limit) for number in asking
-    ]
-    for number, second in zip(asking, _answer_directly(assembly, again, options), strict=True):
+    again = [_second(assembly, questions[number], requests[number], replies[number]) for number in asking]
+    for number, request, reply in zip(asking, again, generate(assembly, again), strict=True):
         first = answers[number]
         answers[number] = replace(
-            second, triggered=True, reasoning=first.reasoning, trigger_probability=first.trigger_probability
+            _conclusion(assembly, request, reply),
+            triggered=True,
+            reasoning=first.reasoning,
+            trigger_probability=first.trigger_probability,
         )
     return answers
 
 
-def require_geometry(assembly: Assembly, needed: bool) -> None:
-    if needed and assembly.config.fusion is None:
-        raise InputError(f"{assembly.config.backbone.name} is a plain model with no geometry encoder")
-
-
 def answer_each(assembly: Assembly, questions: Sequence[Question], options: AskOptions) -> list[Answer | InputError]:
-    """Like `answer`, but a question that cannot be asked, such as one too long, fails alone."""
+    """Answer all with the same options. A question that cannot be asked, such as one too long, fails alone."""
     try:
-        return list(answer(assembly, questions, options))
+        return list(answer(assembly, [replace(question, options=options) for question in questions]))
     except PromptError as error:
         if len(questions) == 1:
             return [error]
@@ -73,36 +61,64 @@ def answer_each(assembly: Assembly, questions: Sequence[Question], options: AskO
     return answer_each(assembly, questions[:half], options) + answer_each(assembly, questions[half:], options)
 
 
-def _direct(assembly: Assembly, question: Question, geometry: bool, limit: int, reply: str | None = None) -> Request:
+def require_geometry(assembly: Assembly, needed: bool) -> None:
+    if needed and assembly.config.fusion is None:
+        raise InputError(f"{assembly.config.backbone.name} is a plain model with no geometry encoder")
+
+
+def _first(assembly: Assembly, question: Question) -> Request:
+    mode = question.options.geometry
+    require_geometry(assembly, mode == "on")
+    if mode == "on" or not assembly.config.on_demand:
+        return _direct(assembly, question, None)
+    prompt = assembly.prompter.encode(question.turns, question.scene.grid, geometry=False)
+    return _request(assembly, question, prompt, may_trigger=True)
+
+
+def _second(assembly: Assembly, question: Question, first: Request, reply: Reply) -> Request:
+    if question.options.geometry != "off" or assembly.prompter.trigger is None:
+        return _direct(assembly, question, assembly.prompter.template.decode(reply.ids))
+    # Refused geometry, our models go on after their trigger, where they were taught to give their best guess.
+    return _request(assembly, question, first.prompt.followed_by(reply.ids))
+
+
+def _direct(assembly: Assembly, question: Question, reply: str | None) -> Request:
     """A request that has to be answered. `reply` is the first pass's, if there was one."""
     turns = question.turns
     if assembly.config.layout == "geosense":
         turns = published.second_pass(turns, reply)
-    return Request(question.scene, assembly.prompter.encode(turns, question.scene.grid, geometry), limit)
+    geometry = question.options.geometry != "off" and assembly.config.fusion is not None
+    return _request(assembly, question, assembly.prompter.encode(turns, question.scene.grid, geometry))
 
 
-def _second(
-    assembly: Assembly, question: Question, first: Request, reply: Reply, geometry: bool, limit: int
-) -> Request:
-    if geometry or assembly.prompter.trigger is None:
-        return _direct(assembly, question, geometry, limit, assembly.prompter.template.decode(reply.ids))
-    # Refused geometry, our models go on after their trigger, where they were taught to give their best guess.
-    return Request(question.scene, first.prompt.followed_by(reply.ids), limit)
+def _request(assembly: Assembly, question: Question, prompt: Prompt, may_trigger: bool = False) -> Request:
+    options, listener = question.options, question.listener
+    limit = max(options.max_new_tokens, _budget(assembly, options) if may_trigger else 0)
+    is_answer = not may_trigger and assembly.config.layout != "geosense"
+
+    def watch(ids: list[int]) -> bool:
+        return listener is not None and listener(assembly.prompter.template.decode(ids).strip() if is_answer else None)
+
+    return Request(question.scene, prompt, options, limit, may_trigger, watch)
 
 
-def _answer_directly(assembly: Assembly, requests: Sequence[Request], options: AskOptions) -> list[Answer]:
-    answers = []
-    for request, reply in zip(requests, generate(assembly, requests, options), strict=True):
-        text = assembly.prompter.template.decode(reply.ids)
-        if assembly.config.layout == "geosense":  # A trigger that is spelled out cannot be forbidden.
-            text = text.rpartition(TRIGGER_TEXT)[2]
-        answers.append(Answer(text.strip(), reply.ids, request.prompt.uses_geometry, truncated=not reply.ended))
-    return answers
+def _budget(assembly: Assembly, options: AskOptions) -> int:
+    return assembly.config.reasoning_tokens if options.reasoning_tokens is None else options.reasoning_tokens
 
 
-def _first_answer(assembly: Assembly, reply: Reply, limit: int, budget: int) -> Answer:
-    """What a first pass came to: a trigger with its reasoning, or an answer within the answer's own limit."""
+def _conclusion(assembly: Assembly, request: Request, reply: Reply) -> Answer:
+    """What a pass came to: a trigger with its reasoning, or an answer within the answer's own limit."""
     decode, trigger = assembly.prompter.template.decode, assembly.prompter.trigger
+    ids = reply.ids[: request.options.max_new_tokens]
+    text = decode(ids)
+    if assembly.config.layout == "geosense":  # A trigger that is spelled out cannot be forbidden.
+        text = text.rpartition(TRIGGER_TEXT)[2]
+    given = Answer(
+        text.strip(), ids, request.prompt.uses_geometry, not reply.ended or ids != reply.ids, len(request.prompt)
+    )
+    if not request.may_trigger:
+        return given
+
     reasoning = decode(reply.ids)
     if trigger is None:
         reasoning, spelled, _ = reasoning.partition(TRIGGER_TEXT)
@@ -110,15 +126,9 @@ def _first_answer(assembly: Assembly, reply: Reply, limit: int, budget: int) -> 
     else:
         triggered, probability = reply.ids[-1] == trigger, max(reply.trigger_probabilities)
     if triggered:
-        return Answer("", [], False, triggered=True, reasoning=reasoning.strip(), trigger_probability=probability)
-    return Answer(
-        decode(reply.ids[:limit]).strip(),
-        reply.ids[:limit],
-        used_geometry=False,
-        truncated=not reply.ended or len(reply.ids) > limit,
-        trigger_probability=probability,
-        reasoning_ran_out=budget > 0 and not reply.ended,
-    )
+        return replace(given, triggered=True, reasoning=reasoning.strip(), trigger_probability=probability)
+    ran_out = _budget(assembly, request.options) > 0 and not reply.ended
+    return replace(given, trigger_probability=probability, reasoning_ran_out=ran_out)
 
 
 def _spelling_probability(assembly: Assembly, reply: Reply) -> float:

@@ -71,6 +71,19 @@ class Footage:
         captures = (source for source in self._sources if isinstance(source, Capture))
         return any(shot.depth is not None for capture in captures for shot in capture.shots)
 
+    @property
+    def files(self) -> list[Path]:
+        """Every picture and depth file that could be read."""
+        stills = [still for source in self._sources if isinstance(source, _Stills) for still in source.stills]
+        shots = [shot for source in self._sources if isinstance(source, Capture) for shot in source.shots]
+        return [one for one in (*stills, *(s.image for s in shots), *(s.depth for s in shots)) if isinstance(one, Path)]
+
+    @property
+    def most_pixels(self) -> int:
+        """Of any of its files' frames, by their headers."""
+        videos = [source.pixels for source in self._sources if isinstance(source, Video)]
+        return max([0, *videos, *(images.pixels_of(file) for file in self.files if file.suffix.lower() != ".npy")])
+
     def counts(self, default: int = DEFAULT_FRAMES) -> list[int]:
         """How many frames each source gives: they are dealt in turn, until a source has no more."""
         lengths = list(map(_length, self._sources))

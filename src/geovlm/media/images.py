@@ -59,6 +59,11 @@ def is_photo(path: Path) -> bool:
             return path.suffix.lower() in SUFFIXES
 
 
+def pixels_of(path: Path) -> int:
+    with blame(path, *_DECODING_ERRORS), _open(path) as image:
+        return image.width * image.height
+
+
 def read_photo(file: Path | BinaryIO, name: str, rough: bool = False) -> Frame:
     """`rough` allows a smaller picture, which finds damage in a JPEG several times faster."""
     with blame(name, *_DECODING_ERRORS):
@@ -83,7 +88,7 @@ def read_depth(path: Path) -> np.ndarray:
     """A depth image's own numbers."""
     with blame(path, *_DECODING_ERRORS):
         if path.suffix.lower() == ".npy":
-            return np.load(path, allow_pickle=False)
+            return np.array(np.load(path, mmap_mode="r"))  # Mapped first, so that a false header allocates nothing.
         with _open(path) as image:
             check_pixels(*image.size, path)
             return np.asarray(image)

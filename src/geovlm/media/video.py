@@ -56,6 +56,7 @@ class Video:
                 raise InputError(f"{path}: the video holds no frames")
             # Raw streams carry no times, and AVI's are in decoding order: there, frames are counted.
             self._stamped &= container.format.name != "avi"
+            self.pixels = stream.width * stream.height
             self._lens = (container.metadata | stream.metadata).get(_LENS_TAG)
             self._keyframes = np.sort(keyframes)
             self._stamps = np.arange(len(stamps))

@@ -49,6 +49,15 @@ class ModelConfig(Settings):
         return self.fusion is not None and self.fusion.kind == "channel"
 
     @property
+    def has_token_gates(self) -> bool:
+        return (
+            self.fusion is not None
+            and self.fusion.kind == "guide"
+            and self.fusion.token_gate
+            and bool(self.fusion.taps)
+        )
+
+    @property
     def adds_tokens(self) -> bool:
         """Whether the trigger and the boundary tokens are ours, numbered after the backbone's vocabulary."""
         return self.layout != "geosense" and (self.on_demand or self.has_channel)

@@ -12,6 +12,7 @@ from geovlm.backbones.attention import Span
 from geovlm.fusion import Fusion, Geometry
 from geovlm.model.config import ModelConfig
 
+ADDED_TOKENS = 3
 OWN_PREFIXES = ("fusion.", "tokens.")  # The names of what is not the backbone's.
 
 
@@ -35,7 +36,7 @@ class AddedTokens(nn.Module):
 
     def __init__(self, width: int, scale: float, predicts_trigger: bool) -> None:
         super().__init__()
-        self.embeddings = nn.Parameter(0.02 * scale * torch.randn(3, width))
+        self.embeddings = nn.Parameter(0.02 * scale * torch.randn(ADDED_TOKENS, width))
         self.head = nn.Parameter(torch.zeros(1, width)) if predicts_trigger else None
 
 

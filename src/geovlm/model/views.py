@@ -26,6 +26,12 @@ class Views:
             self._made[points, patch] = self._point_maps(patch) if points else self.canvas.draw(images, patch)
         return self._made[points, patch]
 
+    @property
+    def nbytes(self) -> int:
+        depths = sum(frame.depth.metres.nbytes for frame in self.frames if frame.depth)
+        pictures = sum(4 * frame.image.width * frame.image.height for frame in self.frames)
+        return depths + pictures + sum(made.nbytes for made in self._made.values())
+
     def of(self, encoder: Encoder) -> Tensor:
         return self.at(encoder.patch, encoder.needs_depth)
 

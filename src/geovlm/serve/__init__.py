@@ -1,0 +1,1 @@
+"""An OpenAI-compatible API, and a page to try a room in."""
