@@ -14,6 +14,8 @@ import random_models
 from conftest import first_logits, pictures
 from geovlm.inference import sense
 from geovlm.inference.decoding import Reply
+from reference import Reference
+from workload import questions
 
 CASES = ["three_4x3", "two_16x9", "one_portrait"]
 SCHEMES = {"A": "grid", "B": "text", "C": "flat"}
@@ -131,6 +133,12 @@ def published(tmp_path):
 
 def logits(folder, images, **options):
     return first_logits(geovlm.load(folder, device="cpu").scene(images), "Why?", **options)
+
+
+def test_a_batch_equals_stock_generate(published):
+    model, asked = geovlm.load(published(), device="cpu"), questions(3)
+    answers = model.scene(pictures()).ask(asked, max_new_tokens=6)
+    assert [answer.token_ids for answer in answers] == [Reference(model).ask(pictures(), one, None, 6) for one in asked]
 
 
 def test_first_release_names(published):

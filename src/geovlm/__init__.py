@@ -20,6 +20,22 @@ if TYPE_CHECKING:
     from geovlm.training.run import train
 
 __version__ = "0.1.0"
+
+# Importing torch takes seconds, so each name is imported when it is first used.
+_EXPORTS = {
+    "boxes": ("Box", "iou"),
+    "evaluation.comparison": ("compare",),
+    "evaluation.predictions": ("score",),
+    "evaluation.run": ("evaluate",),
+    "inference.answer": ("Answer",),
+    "inference.model": ("Model", "build", "load"),
+    "inference.results": ("Description", "Detections", "Location"),
+    "inference.scene": ("Conversation", "Scene"),
+    "media": ("Capture", "Frame", "read_frames"),
+    "synth.writing": ("synthesize",),
+    "training.curation": ("curate",),
+    "training.run": ("train",),
+}
 __all__ = [
     "Answer",
     "Box",
@@ -45,32 +61,9 @@ __all__ = [
     "train",
 ]
 
-# Importing torch takes seconds, so each name is imported when it is first used.
-_HOMES = {
-    "Answer": "inference.answer",
-    "Box": "boxes",
-    "Capture": "media",
-    "Description": "inference.results",
-    "Detections": "inference.results",
-    "Location": "inference.results",
-    "iou": "boxes",
-    "Conversation": "inference.scene",
-    "Frame": "media",
-    "Model": "inference.model",
-    "Scene": "inference.scene",
-    "build": "inference.model",
-    "load": "inference.model",
-    "read_frames": "media",
-    "synthesize": "synth.writing",
-    "train": "training.run",
-    "compare": "evaluation.comparison",
-    "evaluate": "evaluation.run",
-    "score": "evaluation.predictions",
-    "curate": "training.curation",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'geovlm' has no attribute {name!r}")
-    return getattr(import_module(f"geovlm.{_HOMES[name]}"), name)
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f"geovlm.{module}"), name)
+    raise AttributeError(f"module 'geovlm' has no attribute {name!r}")

@@ -14,33 +14,34 @@ def iou(one: Box, other: Box) -> float:
     """Volume of the intersection over that of the union. A box with no volume overlaps nothing."""
     from scipy.spatial import ConvexHull, QhullError  # Slow to import, and only scoring needs it.
 
-    if not (0 < one.volume < math.inf and 0 < other.volume < math.inf):
+    volume, other_volume = one.volume, other.volume
+    if not (0 < volume < math.inf and 0 < other_volume < math.inf):
         return 0.0
-    # In the frame where `one` is the unit cube, the other is the cube under this map.
-    linear = (one.rotation.T @ other.rotation) * other.size / one.size[:, None]
-    shift = one.rotation.T @ (other.center - one.center) / one.size
-    theirs = _inside_cube(UNIT_CORNERS @ linear.T + shift)
-    ours = _inside_cube((UNIT_CORNERS - shift) @ np.linalg.inv(linear).T) @ linear.T + shift
-    # Every vertex of the intersection lies on an edge of one box, at an end of its part within the other.
-    if len(vertices := np.vstack([theirs, ours])) < 4:
+    # Where `one` is the unit cube, `other` is the cube under this map; and the reverse.
+    turn = one.rotation.T @ other.rotation
+    linear, inverse = turn * other.size / one.size[:, None], turn.T * one.size / other.size[:, None]
+    shift = (other.center - one.center) @ one.rotation / one.size
+    # Every vertex of the intersection ends the part of one box's edge that lies within the other box.
+    ends, inside = _clipped_edges(np.array([UNIT_CORNERS @ linear.T + shift, (UNIT_CORNERS - shift) @ inverse.T]))
+    ends[:, 1] = ends[:, 1] @ linear.T + shift
+    if len(vertices := ends[:, inside].reshape(-1, 3)) < 4:
         return 0.0
     try:
-        shared = min(ConvexHull(vertices, qhull_options="Q12").volume * one.volume, one.volume, other.volume)
+        shared = min(ConvexHull(vertices, qhull_options="Q12").volume * volume, volume, other_volume)
     except QhullError:  # They only touch.
         return 0.0
-    return shared / (one.volume + other.volume - shared)
+    return shared / (volume + other_volume - shared)
 
 
-def _inside_cube(corners: np.ndarray) -> np.ndarray:
-    """The ends, (points, 3), of the parts of a box's edges that lie within the unit cube."""
-    start = corners[EDGES[:, 0]]
-    step = corners[EDGES[:, 1]] - start
+def _clipped_edges(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the edges of boxes (n, 8, 3) to the unit cube: their ends (2, n, 12, 3), and which are left (n, 12)."""
+    start = corners[:, EDGES[:, 0]]
+    step = corners[:, EDGES[:, 1]] - start
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         near, far = (-0.5 - _SLACK - start) / step, (0.5 + _SLACK - start) / step
-        enter = np.minimum(near, far).max(axis=1, initial=0)
-        leave = np.maximum(near, far).min(axis=1, initial=1)
-        ends = (start + step * np.stack([enter, leave])[..., None])[:, enter <= leave]
-    return ends.reshape(-1, 3).clip(-0.5, 0.5)
+        enter = np.minimum(near, far).max(axis=2, initial=0)
+        leave = np.maximum(near, far).min(axis=2, initial=1)
+        return (start + step * np.array([enter, leave])[..., None]).clip(-0.5, 0.5), enter <= leave
 
 
 def best_match(box: Box, aligned: np.ndarray | Sequence[Sequence[float]]) -> int | None:

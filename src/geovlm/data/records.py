@@ -3,6 +3,8 @@
 import json
 import os
 import re
+from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from geovlm.data.rows import Row
@@ -104,8 +106,13 @@ def media_items(items: list[Any], root: str) -> tuple[str | bytes, ...]:
             item = item.get("bytes") or item.get("path")
         if not item or not isinstance(item, str | bytes):
             raise InputError(f"media must be paths, not {item!r:.40}")
-        media.append(item if isinstance(item, bytes) else os.path.join(root, item.replace("\\", "/")))  # noqa: PTH118
+        media.append(item if isinstance(item, bytes) else _joined(root, item))
     return tuple(media)
+
+
+@lru_cache(maxsize=2**16)  # Many rows name the same files.
+def _joined(root: str, path: str) -> str:
+    return os.path.join(root, path.replace("\\", "/"))  # noqa: PTH118
 
 
 def _sophia(row: Row) -> tuple[list[Row], Row]:
@@ -125,35 +132,47 @@ def _sophia(row: Row) -> tuple[list[Row], Row]:
 def _dialogue(messages: Any) -> tuple[str | None, list[Exchange]]:
     if not isinstance(messages, list):
         raise InputError("conversations must be a list of messages")
-    system, exchanges, geometry = None, list[Exchange](), False
-    expected = "user"
+    system, geometry = None, False
+    exchanges: list[Exchange] = []
+    question: Parts | None = None  # The one that waits for its reply.
+    reasoning = None
     for number, message in enumerate(messages, 1):
-        name = message.get("from") or message.get("role") if isinstance(message, dict) else None
-        if (role := _ROLES.get(str(name).lower())) is None:
-            raise InputError(f"message {number} has the unknown role {name!r}")
-        content = next((message[key] for key in ("value", "content", "text") if message.get(key) is not None), "")
-        if role == "system" and number == 1:
-            system = "".join(part for part in _parts(content, tags=False)[0] if isinstance(part, str))
-            continue
-        if role != expected:
-            raise InputError(f"message {number} should be the {expected}'s")
-        expected = "assistant" if role == "user" else "user"
-        last = exchanges[-1] if exchanges else None
+        role, content = _message(message, number)
         parts, marked = _parts(content, tags=role == "user")
-        if role == "assistant" and last:
-            text = "".join(part for part in parts if isinstance(part, str)).strip()
-            exchanges[-1] = last._replace(reasoning=text) if marked else last._replace(answer=text or None)
-        elif last and last.reasoning is not None and last.answer is None:
-            # GeoSense: after the trigger the question is put again, now with geometry.
-            geometry, exchanges[-1] = True, last._replace(geometry=True)
+        if role == "system" and number == 1:
+            system = _only_text(parts)
+        elif role != (expected := "user" if question is None else "assistant"):
+            raise InputError(f"message {number} should be the {expected}'s")
+        elif question is not None:
+            text = _only_text(parts).strip()
+            answer, reasoning = (None, text) if marked else (text or None, reasoning)
+            exchanges.append(Exchange(question, answer, reasoning, geometry))
+            question, reasoning = None, reasoning if marked else None
+        elif reasoning is not None:  # GeoSense: after the trigger the question is put again, now with geometry.
+            question, geometry = exchanges.pop().question, True
         elif not parts:
             raise InputError(f"message {number} is empty")
         else:
-            geometry |= marked
-            exchanges.append(Exchange(parts, None, None, geometry))
+            question, geometry = parts, geometry or marked
+    if question is not None:
+        exchanges.append(Exchange(question, None, reasoning, geometry))
     if not exchanges:
         raise InputError("it has no question")
     return system, exchanges
+
+
+def _message(message: Any, number: int) -> tuple[str, Any]:
+    name = message.get("from") or message.get("role") if isinstance(message, dict) else None
+    if (role := _ROLES.get(str(name).lower())) is None:
+        raise InputError(f"message {number} has the unknown role {name!r}")
+    for key in ("value", "content", "text"):
+        if (content := message.get(key)) is not None:
+            return role, content
+    return role, ""
+
+
+def _only_text(parts: Parts) -> str:
+    return "".join([part for part in parts if isinstance(part, str)])
 
 
 def _parts(content: Any, tags: bool) -> tuple[Parts, bool]:
@@ -176,24 +195,19 @@ def _parts(content: Any, tags: bool) -> tuple[Parts, bool]:
     parts: list[str | int] = [pieces[0]]
     for place in range(1, len(pieces), 3):
         parts += [_ONE if pieces[place] == "image" else _ALL, pieces[place + 2]]
-    return tuple(part for part in parts if part != ""), switched or any(pieces[2::3])
+    return tuple([part for part in parts if part != ""]), switched or any(pieces[2::3])
 
 
 def _numbered(exchanges: list[Exchange], media: int) -> tuple[Exchange, ...]:
     """Give each tag its item of media. With no tags the media comes first; one <video> stands for all of it."""
     tags = [part for exchange in exchanges for part in exchange.question if isinstance(part, int)]
-    if not tags:
-        first, *rest = exchanges
-        return first._replace(question=(*range(media), *first.question)), *rest
     each = media if tags == [_ALL] else 1
-    if len(tags) * each != media or not media:
+    if tags and (len(tags) * each != media or not media):
         raise InputError(f"it has {len(tags)} image or video tags for {media} items of media")
-    numbers = iter(range(media))
-
-    def numbered(question: Parts) -> Parts:
-        parts: list[str | int] = []
+    numbers, numbered = iter(range(media)), []
+    for question, answer, reasoning, geometry in exchanges:
+        parts: list[str | int] = [] if tags else list(numbers)
         for part in question:
-            parts += [part] if isinstance(part, str) else [next(numbers) for _ in range(each)]
-        return tuple(parts)
-
-    return tuple(Exchange(numbered(exchange.question), *exchange[1:]) for exchange in exchanges)
+            parts += (part,) if isinstance(part, str) else islice(numbers, each)
+        numbered.append(Exchange(tuple(parts), answer, reasoning, geometry))
+    return tuple(numbered)

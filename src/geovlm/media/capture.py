@@ -122,7 +122,7 @@ def write_capture(folder: Path, frames: Sequence[Frame]) -> None:
         if frame.depth is not None:
             millimetres = np.rint(1000 * frame.depth.metres).clip(0, 65535).astype(np.uint16)
             Image.fromarray(millimetres).save(path("depth", f"{number}.png"), compress_level=3)
-        for kind, camera in [("color", frame.camera), ("depth", frame.depth and frame.depth.camera)]:
+        for kind, camera in [("color", frame.camera), ("depth", frame.depth.camera if frame.depth else None)]:
             if camera is not None:
                 np.savetxt(path("intrinsic", f"intrinsic_{kind}.txt"), camera.matrix, "%.6f")
 

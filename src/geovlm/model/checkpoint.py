@@ -47,9 +47,9 @@ def open_model(
     source: Source | None, device: Device = None, dtype: DType = None, positions: str | None = None
 ) -> Assembly:
     """One of our checkpoints, a published one, a plain backbone, or the default model."""
-    overrides = {} if positions is None else {"positions": positions}
+    overrides: dict[str, Any] = {} if positions is None else {"positions": positions}
     if source is None:
-        return create(DEFAULT_BACKBONE, DEFAULT_ENCODER, "guide", device, dtype, **overrides)  # type: ignore[arg-type]
+        return create(DEFAULT_BACKBONE, DEFAULT_ENCODER, "guide", device, dtype, **overrides)
     if (source.folder() / CONFIG_FILE).is_file():
         config = read_config(source.folder())
         stored = TensorFiles.open(source.folder(WEIGHTS_FILE) / WEIGHTS_FILE)
@@ -65,11 +65,9 @@ def open_model(
 
     with torch.device("meta"):
         needed = shapes_of(own_modules(config, backbone))
-    require_match(
-        stored.shapes,
-        {change: stored.shapes.get(change, ()) for change in config.changes} | dict(needed),
-        stored.path,
-    )
+    # The shapes of the backbone's changes are checked when they are applied.
+    changes = {name: stored.shapes.get(name, ()) for name in config.changes}
+    require_match(stored.shapes, {**changes, **needed}, stored.path)
     return Assembly(config.replace(**overrides), backbone, encoder, stored, device, dtype)
 
 

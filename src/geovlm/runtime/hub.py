@@ -1,5 +1,6 @@
 """Model folders, on disk or on the Hugging Face Hub."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class Source(Settings):
     def folder(self, *weights: str) -> Path:
         """The local path, with the small files and those that match the patterns `weights`."""
         if self.revision is not None:
-            return _download(self.name, self.revision, [*_DESCRIPTIONS, *weights])
+            return _pinned(self.name, self.revision, weights)
         if not (path := Path(self.name)).exists():
             raise InputError(f"{path}: the base weights of this model are no longer there")
         return path
@@ -50,6 +51,12 @@ class _SlowOnly(tqdm):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options | {"delay": 3})
+
+
+@cache
+def _pinned(repository: str, commit: str, weights: tuple[str, ...]) -> Path:
+    """A commit never changes, so the hub is asked about it once."""
+    return _download(repository, commit, [*_DESCRIPTIONS, *weights])
 
 
 def _download(repository: str, revision: str | None, patterns: list[str]) -> Path:

@@ -151,7 +151,12 @@ class Api:
 
 async def _unless_abandoned(request: Request, job: Job, awaited: asyncio.Future) -> Any:
     """Wait, but tell the worker to drop the job if its client hangs up first."""
-    hung_up = asyncio.ensure_future(request.receive())  # After the body, the only message left is that one.
+
+    async def disconnection() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    hung_up = asyncio.ensure_future(disconnection())
     try:
         await asyncio.wait([awaited, hung_up], return_when=asyncio.FIRST_COMPLETED)
         if not awaited.done():

@@ -53,7 +53,7 @@ class Phraser:
 
 def _row(random: Generator, candidate: Candidate) -> dict[str, Any]:
     def any_of(texts: Sequence[str]) -> str:
-        return texts[random.integers(len(texts))]
+        return texts[int(random.integers(len(texts)))]
 
     question, answer = any_of(candidate.wordings), candidate.answer
     if candidate.wrong:

@@ -51,7 +51,7 @@ def make_room(random: Generator, catalogue: Sequence[Sequence[Kind]]) -> Room:
     parts: list[tuple[trimesh.Trimesh, np.ndarray, int]] = []
     for label in random.permutation(len(catalogue))[: random.integers(6, 11)]:
         variants = catalogue[label]
-        kind = variants[0 if random.random() < 0.5 else random.integers(len(variants))]
+        kind = variants[0 if random.random() < 0.5 else int(random.integers(len(variants)))]
         extents = scale * np.array(kind.size) * math.exp(random.uniform(-0.2, 0.2)) * random.uniform(0.88, 1.12, 3)
         extents *= min(1, 0.95 * size[2] / (extents[2] + scale * kind.raised))
         shape = list(kind.build(random))
@@ -68,7 +68,7 @@ def make_room(random: Generator, catalogue: Sequence[Sequence[Kind]]) -> Room:
             painted = kind.label not in ("plant", "television") and any(isinstance(paint, str) for _, paint in shape)
             things.append(Thing(kind.label, names["main"] if painted else None, box))
 
-    shell = trimesh.creation.box(bounds=[(0, 0, 0), size])
+    shell = trimesh.creation.box(bounds=np.array([np.zeros(3), size]))
     surfaces = np.rint(shell.face_normals[:, 2]).astype(int) + 1  # The floor, the walls, the ceiling.
     wood = np.array([190, 145, 100]) * random.uniform(0.5, 1.15)
     floor = wood if random.random() < 0.5 else random.uniform(70, 200) + random.normal(0, 18, 3)
