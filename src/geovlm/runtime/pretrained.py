@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers.utils import logging
 
 from geovlm.runtime.devices import Placement
-from geovlm.runtime.linear import widen_where_emulated
+from geovlm.runtime.linear import adapt_linears
 from geovlm.runtime.tensors import TensorFiles, refuse_faults
 
 
@@ -56,5 +56,5 @@ def load_stock(
         )
     misshapen = {name for name, *_ in report["mismatched_keys"]}
     refuse_faults(tensors.path, set(report["missing_keys"]), set(report["unexpected_keys"]), misshapen)
-    widen_where_emulated(model, placement)
+    adapt_linears(model, placement)
     return model.eval().requires_grad_(False)

@@ -15,7 +15,7 @@ from geovlm.errors import InputError, blame, some
 from geovlm.files import read_json
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.hub import Source
-from geovlm.runtime.linear import widen_where_emulated
+from geovlm.runtime.linear import adapt_linears
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -130,4 +130,4 @@ def fill(module: nn.Module, tensors: Mapping[str, Tensor], placement: Placement)
     """Give a module that was built on the meta device its weights, in the dtypes that it declares."""
     state = {name: tensors[name].to(placement.device, empty.dtype) for name, empty in module.state_dict().items()}
     module.load_state_dict(state, assign=True)
-    widen_where_emulated(module, placement)
+    adapt_linears(module, placement)

@@ -139,9 +139,10 @@ class Api:
         return await self._run(request, Job(self.scenes.key_of(scene_id), None, find))
 
     def _upload(self, files: list[BinaryIO], frames: int | None, depth_scale: float | None) -> Upload:
-        return Upload(
-            files, frames or min(self._assembly.config.frames, self._limits.frames), depth_scale, self._limits
-        )
+        with self.worker.expecting():
+            return Upload(
+                files, frames or min(self._assembly.config.frames, self._limits.frames), depth_scale, self._limits
+            )
 
     async def _run(self, request: Request, job: Job) -> Any:
         self.worker.submit(job)

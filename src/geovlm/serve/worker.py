@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from threading import Condition, Event, Thread
 from typing import Any
@@ -21,7 +22,8 @@ from geovlm.serve.uploads import Upload
 
 logger = logging.getLogger("geovlm")
 TEXT_ONLY = "no frames"  # The key of the scene of requests without media.
-_GATHER_SECONDS = 0.015  # Clients that were answered together ask again together.
+# Clients that were answered together ask again together. A batch waits until they stop arriving.
+_QUIET_SECONDS, _LONGEST_WAIT_SECONDS = 0.025, 0.25
 
 
 @dataclass(eq=False)
@@ -38,7 +40,7 @@ class Worker:
     def __init__(self, assembly: Assembly, scenes: Scenes) -> None:
         self._assembly, self._scenes = assembly, scenes
         self._waiting: list[Job] = []
-        self._changed, self._stopping = Condition(), False
+        self._changed, self._stopping, self._arriving = Condition(), False, 0
         self._thread = Thread(target=self._run, name="geovlm-worker", daemon=True)
         self._thread.start()
 
@@ -47,6 +49,18 @@ class Worker:
         with self._changed:
             self._waiting.append(job)
             self._changed.notify()
+
+    @contextmanager
+    def expecting(self) -> Iterator[None]:
+        """While a request's media is being checked, and its job is about to come."""
+        with self._changed:
+            self._arriving += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._arriving -= 1
+                self._changed.notify()
 
     def stop(self) -> None:
         """Finish what is waiting."""
@@ -70,8 +84,9 @@ class Worker:
     def _next_batch(self) -> list[Job]:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._stopping)
-        time.sleep(_GATHER_SECONDS)
-        with self._changed:
+            deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+            while time.monotonic() < deadline and (self._changed.wait(_QUIET_SECONDS) or self._arriving):
+                pass
             batch = [job for job in self._waiting if job.key == self._waiting[0].key]
             self._waiting = [job for job in self._waiting if job not in batch]
         return batch
