@@ -115,7 +115,7 @@ class Dataset:
         return counts[self.media]
 
     def _check_points(self, rule: FrameRule) -> None:
-        for rows in by_scene(self.scenes, np.intersect1d(self._pointing, self.good)):
+        for rows in by_scene(self.scenes, np.intersect1d(np.array(self._pointing, int), self.good)):
             try:
                 Shown.of(self[int(rows[0])], rule)
             except InputError as error:

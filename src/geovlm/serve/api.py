@@ -8,6 +8,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 from fastapi import APIRouter, Request
 from PIL import Image, ImageOps
 from pydantic import BaseModel, PositiveFloat, PositiveInt
@@ -126,8 +127,12 @@ class Api:
         return {"id": scene_id, "deleted": True}
 
     async def gates(self, scene_id: str, request: Request) -> dict[str, Any]:
-        gates = await self._run(request, Job(self.scenes.key_of(scene_id), None, Scene.gates))
-        return {"gates": gates.mean(axis=0).tolist()}
+        def read(scene: Scene) -> dict[str, Any]:
+            canvas = scene.encoded.views.canvas
+            filled = np.divide(canvas.frame_sizes, canvas.size)  # Less than 1 where a frame is padded.
+            return {"gates": scene.gates().mean(axis=0).tolist(), "filled": filled.tolist()}
+
+        return await self._run(request, Job(self.scenes.key_of(scene_id), None, read))
 
     async def locate(self, scene_id: str, request: Request) -> dict[str, Any]:
         description = LocateRequest.model_validate_json(await request.body()).description

@@ -110,11 +110,12 @@ async function locate(description, row) {
 }
 
 async function showGates() {
-  const { gates } = await (await post(`v1/scenes/${sceneId}/gates`, {})).json();
+  const { gates, filled } = await (await post(`v1/scenes/${sceneId}/gates`, {})).json();
   const values = gates.flat(2);
   const [low, high] = [Math.min(...values), Math.max(...values)];
   gates.forEach((rows, number) => {
     const canvas = add(byId("frames").children[number], "canvas", { width: rows[0].length, height: rows.length });
+    [canvas.style.width, canvas.style.height] = filled[number].map((share) => `${100 / share}%`);
     const pen = canvas.getContext("2d");
     rows.forEach((row, y) => row.forEach((gate, x) => {
       const share = (gate - low) / (high - low || 1);
