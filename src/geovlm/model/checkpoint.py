@@ -36,7 +36,8 @@ def create(
     **options: Any,
 ) -> Assembly:
     """An untrained model. The backbone's weights are not read."""
-    config, described_backbone, described_encoder = configure(backbone, encoder, method, options)
+    described_backbone = open_backbone(Source.find(backbone))
+    config, described_encoder = configure(described_backbone, encoder, method, options)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         fresh = own_modules(config, described_backbone).state_dict()
@@ -60,8 +61,7 @@ def open_model(
         encoder = open_encoder(source)
         config, stored = published.translate(backbone, encoder)
     else:
-        config = ModelConfig(method="none", backbone=source, tokens_per_frame=backbone.tokens_per_frame)
-        return Assembly(config.replace(**overrides), backbone, None, {}, device, dtype)
+        return Assembly(configure(backbone, None, "none", overrides)[0], backbone, None, {}, device, dtype)
 
     with torch.device("meta"):
         needed = shapes_of(own_modules(config, backbone))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from geovlm.backbones import Backbone, open_backbone
+from geovlm.backbones import Backbone
 from geovlm.encoders import Encoder, find_encoder, open_encoder
 from geovlm.errors import InputError, unknown
 from geovlm.files import PathLike
@@ -10,7 +10,6 @@ from geovlm.fusion import ChannelConfig, GuideConfig
 from geovlm.fusion.base import ProjectorConfig
 from geovlm.fusion.guide import sample_layers
 from geovlm.model.config import ModelConfig
-from geovlm.runtime.hub import Source
 
 METHODS = ("guide", "guide-on-demand", "geosense", "vgllm", "none")
 _GUIDE_LAYERS = 6
@@ -18,23 +17,23 @@ _MODEL_OPTIONS = ("frames", "tokens_per_frame", "on_demand", "positions", "refer
 
 
 def configure(
-    backbone_name: PathLike, encoder_name: PathLike | None, method: str, options: dict[str, Any]
-) -> tuple[ModelConfig, Backbone, Encoder | None]:
+    backbone: Backbone, encoder_name: PathLike | None, method: str, options: dict[str, Any]
+) -> tuple[ModelConfig, Encoder | None]:
     """A fresh model's configuration. `options` override the method's choices."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     if encoder_name is None and method != "none":
         raise InputError(f"method {method} needs an encoder")
-    backbone = open_backbone(Source.find(backbone_name))
     options = dict(options)
     values: dict[str, Any] = {
         "method": method,
         "backbone": backbone.source,
         "on_demand": method in ("guide-on-demand", "geosense"),
         "tokens_per_frame": backbone.tokens_per_frame,
+        "positions": "grid" if backbone.grid_positions else "flat",
     } | {name: options.pop(name) for name in _MODEL_OPTIONS if name in options}
     if backbone.square_frames and values["tokens_per_frame"] not in (side**2 for side in range(1, 65)):
-        raise InputError(f"{backbone_name} takes square frames, so tokens_per_frame must be a square number")
+        raise InputError(f"{backbone.source.name} takes square frames, so tokens_per_frame must be a square number")
 
     encoder = None
     if encoder_name is not None and method != "none":
@@ -43,7 +42,7 @@ def configure(
         values["fusion"] = _fusion(method, backbone, encoder, options)
     elif options:
         raise unknown("option of method none", next(iter(options)), _MODEL_OPTIONS)
-    return ModelConfig.parse(values, "option"), backbone, encoder
+    return ModelConfig.parse(values, "option"), encoder
 
 
 def _fusion(method: str, backbone: Backbone, encoder: Encoder, options: dict[str, Any]) -> GuideConfig | ChannelConfig:
