@@ -65,6 +65,15 @@ def test_bad_arguments(cli, arguments, cause):
     assert cli("ask", EXAMPLE, "-q", "Why?", *arguments).refused(cause)
 
 
+def test_running_out_of_memory_is_one_line(cli, model, monkeypatch):
+    def run_out(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("geovlm.model.assembly.Assembly.see", run_out)
+    result = cli("ask", EXAMPLE, "-q", "Why?", "--model", model)
+    assert (result.status, result.err.count("\n"), "fewer frames" in result.err) == (1, 1, True)
+
+
 def test_an_unreachable_hub_is_one_line(tmp_path):
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
     command = [sys.executable, "-m", "geovlm", "ask", EXAMPLE, "-q", "Why?", "--model", "nobody/nothing"]

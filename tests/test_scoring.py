@@ -190,6 +190,14 @@ def test_no_reply_breaks_a_parser():
             assert found is None or np.isfinite(found[1].corners).all()
 
 
+def test_predictions_in_a_spreadsheet(tmp_path):
+    lines = ["My run", "ID;Question Type;Ground Truth;Pruned;Prediction", "1;object_abs_distance;2,5;FALSE;2,5", ""]
+    lines += ["2;object_abs_distance;3;FALSE;", "3;object_abs_distance;3;TRUE;3"]
+    (tmp_path / "p.csv").write_text("\r\n".join(lines), "utf-8-sig")
+    found = geovlm.score("vsibench-debiased", tmp_path / "p.csv")
+    assert (found["overall"], found["rows"], found["unreadable"]) == (50, 2, 1)
+
+
 def test_the_interval_resamples_scenes_not_rows(score):
     rows = [
         {

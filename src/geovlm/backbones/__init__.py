@@ -16,7 +16,7 @@ def open_backbone(source: Source) -> Backbone:
     """Describe a backbone from its small files. No weights are fetched."""
     config = source.folder() / "config.json"
     if not config.is_file():
-        raise InputError(f"{source.name}: not a model: it has neither geovlm.json nor config.json")
+        raise InputError(f"{source.name}: not a model that transformers can load: it has no config.json")
     if (kind := read_json(config).get("model_type")) not in BACKBONES:
         raise InputError(f"{source.name}: model type {kind!r} is not supported; use {', '.join(BACKBONES)}")
     return BACKBONES[kind](source)

@@ -59,4 +59,11 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         status = 2
     except typer.Abort:
         status = 130
+    except (MemoryError, RuntimeError) as error:
+        from geovlm.inference.batching import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
+        notice("geovlm: ran out of memory; use fewer frames, a smaller model or --dtype bfloat16")
+        status = 1
     sys.exit(status or 0)

@@ -64,7 +64,7 @@ def _piped_questions() -> list[str]:
 
 
 def _converse(model: "Model", scene: "Scene", settings: dict[str, Any], as_json: bool) -> None:
-    notice(f"Ask about these {len(scene.frames)} frames. An empty line or Ctrl-D ends the conversation.")
+    notice("Ask about the scene. An empty line or Ctrl-D ends the conversation.")
     conversation = scene.chat()
     while True:
         print("> ", end="", file=sys.stderr, flush=True)

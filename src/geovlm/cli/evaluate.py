@@ -72,7 +72,6 @@ def evaluate(
         raise InputError(f"{benchmark} runs through lmms-eval, which takes no {next(iter(ignored))}")
     if data is not None and not any(data.rglob("*.yaml")):
         raise InputError(f"{data}: for lmms-eval, --data is a folder with the YAML files of tasks")
-    notice(f"Running lmms-eval; its progress is in {out / 'lmms-eval.log'}.")
     results = run_task(task, out, options.only_given(for_any | {"pretrained": model}), limit, data)
     if as_json:
         print(json.dumps(results))

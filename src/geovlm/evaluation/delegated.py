@@ -1,5 +1,6 @@
 """General benchmarks, which lmms-eval runs with geovlm as its model."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from geovlm.errors import InputError
 from geovlm.files import read_json, write_json
 from geovlm.runs import FORMAT_VERSION, claimed
 
+logger = logging.getLogger("geovlm")
 LOG_FILE = "lmms-eval.log"
 
 
@@ -41,6 +43,7 @@ def run_task(
     with claimed(out, "eval", settings):
         if (out / "results.json").exists():
             raise InputError(f"{out}: this run is finished; choose another path")
+        logger.info(f"Running lmms-eval; its progress is in {out / LOG_FILE}.")
         earlier = set(out.rglob("*_results.json"))
         with (out / LOG_FILE).open("wb") as log:
             status = subprocess.run(command, stdout=log, stderr=subprocess.STDOUT, stdin=subprocess.DEVNULL).returncode

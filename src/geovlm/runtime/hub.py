@@ -52,6 +52,10 @@ class _SlowOnly(tqdm):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options | {"delay": 3})
 
+    def display(self, *arguments: Any, **options: Any) -> bool:
+        # The hub also redraws its bars directly, which the delay alone does not hold back.
+        return self.format_dict["elapsed"] >= self.delay and super().display(*arguments, **options)
+
 
 @cache
 def _pinned(repository: str, commit: str, weights: tuple[str, ...]) -> Path:

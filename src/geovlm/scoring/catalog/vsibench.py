@@ -89,7 +89,7 @@ def _is_debiased(row: Row) -> bool:
         raise InputError(
             "it has no `pruned` field; use vsibench, with --exclude-ids if these are not the debiased rows"
         )
-    return not row["pruned"]
+    return str(row["pruned"]).lower() in ("false", "0")  # A table holds it as text.
 
 
 VSI_DEBIASED = replace(
