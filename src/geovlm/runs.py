@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from geovlm.errors import InputError, blame
 from geovlm.files import PARTIAL_SUFFIX, read_json, remove_partial, write_json
 
-RUN_FILE, _LOCK_FILE = "run.json", ".lock"
+RUN_FILE, RESULTS_FILE, _LOCK_FILE = "run.json", "results.json", ".lock"
 FORMAT_VERSION = 1
 
 

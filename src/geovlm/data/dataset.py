@@ -17,6 +17,7 @@ from geovlm.media import MAX_FRAMES
 from geovlm.runtime.ahead import ahead
 from geovlm.runtime.progress import progress
 
+SKIPPING = " (--skip-bad-rows goes on without them)"
 _NAMED_FAULTS = 5
 _LABEL_TOKENS = 12 * MAX_FRAMES
 _TURN_TOKENS = 64  # More than any chat template adds to an exchange.

@@ -8,7 +8,7 @@ from typing import Any
 from geovlm.errors import InputError
 from geovlm.evaluation.predictions import Predictions
 from geovlm.files import PathLike, read_json
-from geovlm.runs import require_ours
+from geovlm.runs import RESULTS_FILE, require_ours
 from geovlm.scoring.benchmark import ScoreOptions, mean_of_rows
 from geovlm.scoring.catalog import find_benchmark
 from geovlm.scoring.summary import interval, resampled
@@ -77,10 +77,10 @@ def compare(runs: Sequence[PathLike]) -> Comparison:
 
 
 def _open(name: str, folder: Path) -> Run:
-    if not (folder / "results.json").is_file():
+    if not (folder / RESULTS_FILE).is_file():
         raise InputError(f"{folder}: not a finished run of `geovlm eval`")
     require_ours(folder, "eval")
-    if "made_with" not in (results := read_json(folder / "results.json")):
+    if "made_with" not in (results := read_json(folder / RESULTS_FILE)):
         raise InputError(f"{folder}: lmms-eval scored this run, so its rows cannot be paired")
     options = ScoreOptions.parse(results["made_with"]["scoring"], folder)
     return Run(name, folder, results, Predictions(find_benchmark(results["benchmark"]), folder, None, options))

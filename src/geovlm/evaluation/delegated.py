@@ -10,7 +10,7 @@ from typing import Any
 
 from geovlm.errors import InputError
 from geovlm.files import read_json, write_json
-from geovlm.runs import FORMAT_VERSION, claimed
+from geovlm.runs import FORMAT_VERSION, RESULTS_FILE, claimed
 
 logger = logging.getLogger("geovlm")
 LOG_FILE = "lmms-eval.log"
@@ -41,7 +41,7 @@ def run_task(
 
     settings = {"benchmark": task, "limit": limit, "model_options": sorted(model_options.items())}
     with claimed(out, "eval", settings):
-        if (out / "results.json").exists():
+        if (out / RESULTS_FILE).exists():
             raise InputError(f"{out}: this run is finished; choose another path")
         logger.info(f"Running lmms-eval; its progress is in {out / LOG_FILE}.")
         earlier = set(out.rglob("*_results.json"))
@@ -54,5 +54,5 @@ def run_task(
             cause = next((line for line in reversed(lines) if "Error" in line), lines[-1])
             raise InputError(f"lmms-eval failed, and its log is {out / LOG_FILE}: {cause[-300:]}")
         results = {"format_version": FORMAT_VERSION, "benchmark": task, "metrics": read_json(written.pop())["results"]}
-        write_json(out / "results.json", results)
+        write_json(out / RESULTS_FILE, results)
     return results

@@ -25,7 +25,7 @@ from geovlm.model import checkpoint
 from geovlm.model.assembly import Assembly
 from geovlm.model.config import Positions
 from geovlm.model.turns import Mark
-from geovlm.runs import FORMAT_VERSION, Journal, claimed, require_ours
+from geovlm.runs import FORMAT_VERSION, RESULTS_FILE, Journal, claimed, require_ours
 from geovlm.runtime.devices import Device, DType
 from geovlm.runtime.hub import Source
 from geovlm.runtime.progress import progress
@@ -33,7 +33,6 @@ from geovlm.runtime.ranks import Ranks
 from geovlm.scoring.benchmark import Benchmark, Protocol, ScoreOptions
 from geovlm.scoring.catalog import BENCHMARKS, find_benchmark
 
-RESULTS_FILE = "results.json"
 _BENCHMARK_FRAMES = 32
 _LIBRARIES = ("geovlm", "torch", "transformers", "av", "pillow")
 

@@ -12,6 +12,7 @@ from geovlm.errors import InputError
 from geovlm.evaluation.questions import Questions
 from geovlm.inference.encoded import EncodedScene
 from geovlm.media import Frame
+from geovlm.media.sampling import evenly
 from geovlm.model.assembly import Assembly
 from geovlm.model.views import Views
 
@@ -74,7 +75,7 @@ def _centre_square(image: Image.Image) -> Image.Image:
 
 def contact_sheet(frames: list[Frame], most: int = 8, height: int = 96) -> Image.Image:
     """A strip of small frames, by which a report shows what a row was about."""
-    picked = np.linspace(0, len(frames) - 1, min(most, len(frames))).astype(int)
+    picked = evenly(len(frames), most)
     small = [ImageOps.contain(frames[index].image, (2 * height, height), Image.Resampling.BOX) for index in picked]
     sheet, left = Image.new("RGB", (sum(one.width + 2 for one in small) - 2, height), "white"), 0
     for one in small:

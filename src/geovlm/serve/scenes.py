@@ -34,8 +34,10 @@ class Scenes:
         with self._lock:
             self._scenes.pop(key, None)
             if (size := scene.encoded.nbytes) <= self._budget:
-                while self.nbytes + size > self._budget:
-                    self._scenes.popitem(last=False)
+                held = self.nbytes
+                while held + size > self._budget:
+                    _, (_, freed) = self._scenes.popitem(last=False)
+                    held -= freed
                 self._scenes[key] = scene, size
 
     def new_id(self, key: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from geovlm.data.dataset import Dataset, refuse
+from geovlm.data.dataset import SKIPPING, Dataset, refuse
 from geovlm.data.loading import FrameRule, Shown
 from geovlm.data.stream import Failed, Loaded, in_batches, scenes_for
 from geovlm.errors import InputError
@@ -90,7 +90,7 @@ def curate(
     rule = FrameRule(chosen.frames or assembly.config.frames)
     dataset.faults = ranks.on_first(lambda: (dataset.check_media(rule, assembly.needs_depth), dataset.faults)[1])
     if not chosen.skip_bad_rows:
-        refuse(dataset.named_faults(), " (--skip-bad-rows goes on without them)")
+        refuse(dataset.named_faults(), SKIPPING)
 
     settings = chosen.model_dump(include={"frames", "max_new_tokens", "tolerance"})
     settings |= {"model": checkpoint.identity(assembly), "dtype": str(assembly.placement.dtype), "data": dataset.hash}

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from geovlm.data.dataset import refuse
+from geovlm.data.dataset import SKIPPING, refuse
 from geovlm.data.loading import FrameRule
 from geovlm.errors import InputError
 from geovlm.files import PathLike, write_text
@@ -29,7 +29,6 @@ from geovlm.training.saving import Checkpoints
 from geovlm.training.start import starting_model, trained_config
 
 logger = logging.getLogger("geovlm")
-_SKIPPING = " (--skip-bad-rows goes on without them)"
 _LONGEST_UNSAVED = 500
 
 
@@ -45,7 +44,7 @@ def train(recipe: PathLike | None = None, *, out: PathLike, device: Device = Non
     _require_unfinished(folder)
     mix, validation = Mix(plan.data, plan), Mix(plan.validation, plan)
     if not plan.skip_bad_rows:
-        refuse(mix.faults() + validation.faults(), _SKIPPING)
+        refuse(mix.faults() + validation.faults(), SKIPPING)
 
     ranks = Ranks(device)
     assembly = starting_model(plan, ranks.device)
@@ -56,7 +55,7 @@ def train(recipe: PathLike | None = None, *, out: PathLike, device: Device = Non
         rows.check(assembly, rule, ranks)
     skipped = mix.faults() + validation.faults()
     if not plan.skip_bad_rows:
-        refuse(skipped, _SKIPPING)
+        refuse(skipped, SKIPPING)
     steps = plan.steps or max(plan.fewest_steps, math.ceil(plan.epochs * mix.steps_per_epoch()))
 
     settings = plan.identity() | {

@@ -6,21 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from geovlm.scoring import parsers
-from geovlm.scoring.benchmark import (
-    Benchmark,
-    Hub,
-    Mark,
-    Protocol,
-    Row,
-    ScoreOptions,
-    mean_of_groups,
-    value,
-)
-from geovlm.scoring.catalog.common import (
-    ASK_FOR_LETTER,
-    LMMS_EVAL,
-    letters_note,
-)
+from geovlm.scoring.benchmark import Benchmark, Hub, Mark, Protocol, Row, ScoreOptions, mean_of_groups, value
+from geovlm.scoring.catalog.common import ASK_FOR_LETTER, LMMS_EVAL, letters_note
 from geovlm.scoring.metrics import choice
 
 _BLINK_SPATIAL = ("Multi-view_Reasoning", "Relative_Depth", "Spatial_Relation")

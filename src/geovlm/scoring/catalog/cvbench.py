@@ -5,25 +5,8 @@ from functools import partial
 
 from geovlm.errors import unknown
 from geovlm.scoring import parsers
-from geovlm.scoring.benchmark import (
-    Benchmark,
-    Hub,
-    Mark,
-    Protocol,
-    Row,
-    ScoreOptions,
-    nested_mean,
-    parent_means,
-    value,
-)
-from geovlm.scoring.catalog.common import (
-    LMMS_EVAL,
-    Reader,
-    in_percent,
-    letters_note,
-    options_prompt,
-    with_letters,
-)
+from geovlm.scoring.benchmark import Benchmark, Hub, Mark, Protocol, Row, ScoreOptions, nested_mean, parent_means, value
+from geovlm.scoring.catalog.common import LMMS_EVAL, Reader, in_percent, letters_note, options_prompt, with_letters
 from geovlm.scoring.metrics import choice
 from geovlm.scoring.summary import added
 

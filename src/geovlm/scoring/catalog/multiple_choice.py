@@ -3,23 +3,8 @@
 import re
 
 from geovlm.scoring import parsers
-from geovlm.scoring.benchmark import (
-    Benchmark,
-    Hub,
-    Mark,
-    Parts,
-    Protocol,
-    Row,
-    ScoreOptions,
-    value,
-)
-from geovlm.scoring.catalog.common import (
-    ASK_FOR_LETTER,
-    LMMS_EVAL,
-    letters_note,
-    option_texts,
-    with_letters,
-)
+from geovlm.scoring.benchmark import Benchmark, Hub, Mark, Parts, Protocol, Row, ScoreOptions, value
+from geovlm.scoring.catalog.common import ASK_FOR_LETTER, LMMS_EVAL, letters_note, option_texts, with_letters
 from geovlm.scoring.metrics import choice
 
 

@@ -1,18 +1,9 @@
 """A user's own questions: accuracy for choices and text, and relative accuracy for numbers."""
 
 from geovlm.scoring import judge, lenient
-from geovlm.scoring.benchmark import (
-    Benchmark,
-    Mark,
-    Protocol,
-    Row,
-    ScoreOptions,
-    value,
-)
+from geovlm.scoring.benchmark import Benchmark, Mark, Protocol, Row, ScoreOptions, value
 from geovlm.scoring.catalog import scenes_3d
-from geovlm.scoring.catalog.common import (
-    option_texts,
-)
+from geovlm.scoring.catalog.common import option_texts
 from geovlm.scoring.metrics import choice, marked, relative_accuracy
 
 

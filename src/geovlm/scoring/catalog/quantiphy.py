@@ -16,9 +16,7 @@ from geovlm.scoring.benchmark import (
     mean_of_rows,
     value,
 )
-from geovlm.scoring.catalog.common import (
-    in_percent,
-)
+from geovlm.scoring.catalog.common import in_percent
 from geovlm.scoring.metrics import marked, quantiphy_accuracy
 from geovlm.scoring.summary import added
 

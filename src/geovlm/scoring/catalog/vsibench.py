@@ -5,25 +5,8 @@ from functools import partial
 
 from geovlm.errors import InputError, unknown
 from geovlm.scoring import lenient, parsers
-from geovlm.scoring.benchmark import (
-    Benchmark,
-    Hub,
-    Mark,
-    Protocol,
-    Row,
-    ScoreOptions,
-    nested_mean,
-    parent_means,
-    value,
-)
-from geovlm.scoring.catalog.common import (
-    LMMS_EVAL,
-    VIDEO_LEAD,
-    Reader,
-    in_percent,
-    option_texts,
-    options_prompt,
-)
+from geovlm.scoring.benchmark import Benchmark, Hub, Mark, Protocol, Row, ScoreOptions, nested_mean, parent_means, value
+from geovlm.scoring.catalog.common import LMMS_EVAL, VIDEO_LEAD, Reader, in_percent, option_texts, options_prompt
 from geovlm.scoring.metrics import choice, marked, relative_accuracy
 from geovlm.scoring.summary import added
 
