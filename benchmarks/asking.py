@@ -1,39 +1,86 @@
-"""Benchmarks of asking questions and of loading."""
+"""Benchmarks of asking questions."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+import gc
+from dataclasses import dataclass
+from functools import cache
 from statistics import median
 
-import psutil
+import torch
 
-import geovlm
 import workload
 from bench import FRAMES, NEW_TOKENS, QUESTIONS
-from measure import measured
+from measure import Cost, measured, split
 from reference import Reference
 
 
-def many_questions(bench, size):
-    """18 questions on a scene, from the file to the answers. A slow baseline is timed on two and scaled."""
-    model, video, questions = bench.warm(bench.model(size)), bench.video(), workload.questions(QUESTIONS)
-    with measured(bench.device) as ours:
-        answers = model.scene(video, FRAMES).ask(questions, max_new_tokens=NEW_TOKENS)
+@dataclass(frozen=True)
+class Run:
+    cost: Cost
+    answers: list  # Token ids.
+    parts: dict  # Seconds.
+    logits: torch.Tensor | None = None  # Those of the first question's first token.
+
+
+def _ours(bench, model, frames, count):
+    seen, assembly = [], model.assembly
+    modules = {"encoder": assembly.encoder_module, "tower": assembly.backbone.parts(assembly.stock).tower}
+    hook = assembly.network.register_forward_hook(lambda module, arguments, logits: seen.append(logits[:1].float()))
+    with hook, split(bench.device, modules | {"decoder": assembly.network}) as parts, measured(bench.device) as cost:
+        answers = model.scene(bench.video(), frames).ask(workload.questions(count), max_new_tokens=NEW_TOKENS)
+    return Run(cost, [answer.token_ids for answer in answers], parts, torch.cat(seen)[0].cpu())
+
+
+@cache
+def _runs(bench, size, frames):
+    """Ours on one question and on 18, then the baseline. A slow baseline is timed on one question."""
+    model = bench.warm(bench.model(size))
+    cold, many = (_ours(bench, model, frames, count) for count in (1, QUESTIONS))
     del model.assembly.encoder_module  # The baseline loads its own, whole.
     reference = Reference(model)
-    timed = questions[:2] if size != "small" and bench.device == "cpu" else questions
-    with measured(bench.device) as baseline:
-        expected = [reference.ask(video, question, FRAMES, NEW_TOKENS) for question in timed]
-    baseline_seconds = baseline.seconds * len(questions) / len(timed)
+    reference.ask(bench.video(), "Warm up.", 1, 2)
+    count = QUESTIONS if size == "small" else 1 if bench.device == "cpu" else 3
+    modules = {"tower": model.assembly.backbone.parts(reference.stock).tower, "decoder": reference.network.decoder}
+    with split(bench.device, modules) as parts, measured(bench.device) as cost:
+        answers = [reference.ask(bench.video(), one, frames, NEW_TOKENS) for one in workload.questions(count)]
+    parts["encoder_and_rest"] = cost.seconds - sum(parts.values())
+    return cold, many, Run(cost, answers, {name: seconds / count for name, seconds in parts.items()})
+
+
+def _compared(ours, baseline):
+    baseline_seconds = baseline.cost.seconds * len(ours.answers) / len(baseline.answers)
+    same = [one == other for one, other in zip(ours.answers, baseline.answers, strict=False)]
     return {
-        "ratio": baseline_seconds / ours.seconds,
-        "seconds": ours.seconds,
+        "ratio": baseline_seconds / ours.cost.seconds,
+        "seconds": ours.cost.seconds,
         "baseline_seconds": baseline_seconds,
-        "baseline_questions_timed": len(timed),
-        "same_answers": sum(answer.token_ids == ids for answer, ids in zip(answers, expected, strict=False)),
-        "peak_gib": ours.peak_gib,
-        "baseline_peak_gib": baseline.peak_gib,
-        "dtype": str(model.dtype),
+        "baseline_questions_timed": len(baseline.answers),
+        "same_answers": f"{sum(same)} of {len(same)}",
+        "peak_gib": ours.cost.peak_gib,
+        "baseline_peak_gib": baseline.cost.peak_gib,
+        "parts": ours.parts,
+        "baseline_parts_a_question": baseline.parts,
     }
+
+
+def cold_question(bench, size, frames=FRAMES):
+    """From the file to the answer, with the model loaded."""
+    cold, _, baseline = _runs(bench, size, frames)
+    return _compared(cold, baseline)
+
+
+def many_questions(bench, size, frames=FRAMES):
+    _, many, baseline = _runs(bench, size, frames)
+    return _compared(many, baseline)
+
+
+def lossy_question(bench, size):
+    """The error is that of the first token's logits against bfloat16's, as a share of their spread."""
+    if bench.device != "cpu":
+        return {"ratio": None, "skipped": "int8 is for CPUs"}
+    exact, _, baseline = _runs(bench, size, FRAMES)
+    gc.collect()
+    lossy = _ours(bench, bench.warm(bench.model(size, dtype="int8")), FRAMES, 1)
+    return _compared(lossy, baseline) | {"logit_error": float((lossy.logits - exact.logits).std() / exact.logits.std())}
 
 
 def untriggered(bench, method):
@@ -52,21 +99,3 @@ def untriggered(bench, method):
         ratios.append(seconds[0] / seconds[1])
     encoder_loaded = "encoder_module" in vars(on_demand.assembly)
     return {"ratio": median(ratios), "triggered": answer.triggered, "encoder_loaded": encoder_loaded}
-
-
-def loading_memory(bench):
-    """The weights that a published checkpoint keeps, over the memory that loading and reading them takes."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
-        return fresh_process.submit(_load, bench.vgllm_checkpoint(), bench.device).result()
-
-
-def _load(folder, device):
-    load = geovlm.load
-    before = psutil.Process().memory_info().rss / 2**30 if device == "cpu" else 0
-    with measured(device) as cost:
-        assembly = load(folder, device=device, dtype="bfloat16").assembly
-        weights = {*assembly.stock.parameters(), *assembly.network.parameters(), *assembly.encoder_module.parameters()}
-        for weight in weights:  # Mapped weights take memory only once they are read.
-            weight.max()
-    kept, peak = sum(weight.nbytes for weight in weights) / 2**30, cost.peak_gib - before
-    return {"ratio": kept / peak, "kept_gib": kept, "peak_gib": peak, "seconds": cost.seconds}

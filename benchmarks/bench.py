@@ -11,7 +11,7 @@ from geovlm.files import staged
 FRAMES, NEW_TOKENS, QUESTIONS = 8, 4, 18
 
 
-@dataclass
+@dataclass(frozen=True)
 class Bench:
     work: Path
     device: str
@@ -30,15 +30,17 @@ class Bench:
     def vgllm_checkpoint(self):
         return self.made("vgllm-4b", lambda path: random_models.write_published(path, "qwen2.5-vl-3b", "vggt-1b"))
 
-    def model(self, size, method="guide"):
-        """`small` is real SmolVLM2 and DINOv2 weights; the others are random weights at paper size, in bfloat16."""
+    def vggt(self):
+        return self.made("vggt-1b", lambda path: random_models.write_encoder(path, "vggt-1b"))
+
+    def model(self, size, method="guide", dtype="bfloat16"):
+        """`small` is real SmolVLM2 and DINOv2 weights; the others are random weights at paper size, in `dtype`."""
         if size == "small":
             return random_models.open_gates(geovlm.build(method=method, device=self.device))
         if size == "vgllm-4b":
-            return geovlm.load(self.vgllm_checkpoint(), device=self.device, dtype="bfloat16")
+            return geovlm.load(self.vgllm_checkpoint(), device=self.device, dtype=dtype)
         backbone = self.made("qwen3-vl-4b", lambda path: random_models.write_backbone(path, "qwen3-vl-4b"))
-        encoder = self.made("vggt-1b", lambda path: random_models.write_encoder(path, "vggt-1b"))
-        return random_models.open_gates(geovlm.build(backbone, encoder, method, device=self.device, dtype="bfloat16"))
+        return random_models.open_gates(geovlm.build(backbone, self.vggt(), method, device=self.device, dtype=dtype))
 
     def warm(self, model):
         """Load a model and run it once, so that neither side of a comparison pays for that."""

@@ -1,7 +1,7 @@
 """The authors' procedure, on the same weights: everything again for each question, through stock transformers.
 
 It is the baseline of the benchmarks and an oracle for the tests. It shares geovlm's frames and
-layers, but none of its prompts, positions, attention, caches or decoding.
+weights, but none of its prompts, positions, attention, caches or decoding.
 """
 
 from contextlib import ExitStack, contextmanager
@@ -10,8 +10,11 @@ import torch
 import transformers
 from PIL import Image
 
+import plain_vggt
+from geovlm.encoders.vggt import Aggregator
 from geovlm.fusion import Geometry, merge_blocks
 from geovlm.media import Footage
+from geovlm.runtime.linear import CpuLinear, PatchLinear, is_emulated
 
 
 class Reference:
@@ -21,16 +24,33 @@ class Reference:
         folder = self.assembly.backbone.source.folder()
         self.processor = transformers.AutoProcessor.from_pretrained(folder)
         self.stock.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+        self.encoder = torch.nn.Module()
         if self.assembly.encoder:
             # The authors load, run and keep every layer of the encoder.
             self.encoder = self.assembly.encoder.load(self.assembly.placement, self.assembly.encoder.depth - 1)
+
+    @contextmanager
+    def stock_kernels(self):
+        """Undo geovlm's own linear layers and attention. Emulated 16-bit layers stay: torch's are far slower."""
+        ours = (PatchLinear,) if is_emulated(self.assembly.placement) else (PatchLinear, CpuLinear)
+        modules = {module for root in (self.stock, self.network, self.encoder) for module in root.modules()}
+        configs = {id(module.config): module.config for module in modules if hasattr(module, "is_causal")}
+        with ExitStack() as undo:
+            for module in modules:
+                if isinstance(module, ours):
+                    undo.callback(setattr, module, "__class__", type(module))
+                    module.__class__ = type(module).__base__
+            for config in configs.values():
+                undo.callback(setattr, config, "_attn_implementation", config._attn_implementation)
+                config._attn_implementation = "sdpa"
+            yield
 
     @torch.no_grad()
     def ask(self, media, question, frames=None, max_new_tokens=4, geometry=True):
         """The generated token ids."""
         images = self.images(media, frames)
         inputs = self.inputs(images, [question])
-        with self.fused(images, inputs, geometry):
+        with self.stock_kernels(), self.fused(images, inputs, geometry):
             output = self.stock.generate(**inputs, max_new_tokens=max_new_tokens, do_sample=False, use_cache=True)
         return output[0, inputs["input_ids"].shape[1] :].tolist()
 
@@ -39,6 +59,11 @@ class Reference:
         inputs = self.inputs(images, texts)
         with self.fused(images, inputs, geometry):
             return self.stock(**inputs, use_cache=False).logits[0].float(), inputs["input_ids"][0]
+
+    def sense(self, pixels):
+        if isinstance(self.encoder, Aggregator):
+            return plain_vggt.all_layers(self.encoder, pixels)
+        return self.encoder(pixels, range(self.assembly.encoder.depth))
 
     def images(self, media, frames=None):
         return [frame.image for frame in Footage(media, frames).read(self.assembly.config.frames)]
@@ -69,7 +94,7 @@ class Reference:
         canvas, encoder = self.assembly.canvas(images), self.assembly.encoder
         with torch.no_grad():
             pixels = canvas.draw(images, encoder.patch).to(self.assembly.device) / 255
-            layers = self.encoder(pixels, range(encoder.depth))
+            layers = self.sense(pixels)
         used = {
             layer: merge_blocks(layers[layer], canvas.merge) for layer in self.assembly.config.fusion.encoder_layers
         }

@@ -12,21 +12,39 @@ from pathlib import Path
 import asking
 import scoring
 import serving
+import starting
 import training
+import video
 from bench import Bench
 from geovlm.runtime.devices import choose_device
 
-# name: (target, benchmark)
+_PAPER_SIZES = ("vgllm-4b", "guide-5b")
+_COLD = {"cpu": 1.5, "cuda": 2}
+
+# name: (target, or one for each kind of device; benchmark). Those named gpu are left out elsewhere, unless asked for.
 CASES = {
+    **{
+        name: case
+        for size in _PAPER_SIZES
+        for name, case in {
+            f"paper-cold-{size}": (_COLD, partial(asking.cold_question, size=size)),
+            f"paper-questions-{size}": (20, partial(asking.many_questions, size=size)),
+            f"paper-int8-{size}": (2, partial(asking.lossy_question, size=size)),
+            f"gpu-32-frames-cold-{size}": (_COLD, partial(asking.cold_question, size=size, frames=32)),
+            f"gpu-32-frames-questions-{size}": (20, partial(asking.many_questions, size=size, frames=32)),
+        }.items()
+    },
+    "paper-vggt-memory": (4, starting.vggt_memory),
+    "paper-loading-memory": (1 / 1.2, starting.loading_memory),
     "questions-small": (10, partial(asking.many_questions, size="small")),
-    "questions-guide-5b": (10, partial(asking.many_questions, size="guide-5b")),
-    "questions-vgllm-4b": (10, partial(asking.many_questions, size="vgllm-4b")),
+    "start-to-answer": (1 / 1.2, starting.start_to_answer),
+    "video-against-whole-decode": (5, video.against_whole_decode),
+    "video-against-decord": (1, video.against_decord),
     "untriggered-geosense": (1 / 1.05, partial(asking.untriggered, method="geosense")),
     "untriggered-guide": (1 / 1.05, partial(asking.untriggered, method="guide-on-demand")),
-    "loading-memory": (1 / 1.2, asking.loading_memory),
-    "training-8-a-scene": (5, partial(training.questions_a_second, per_scene=8)),
-    "training-1-a-scene": (1, partial(training.questions_a_second, per_scene=1)),
-    "training-from-cache": (None, partial(training.questions_a_second, per_scene=1, cached=True)),
+    "training-8-a-scene": (8, partial(training.questions_a_second, per_scene=8)),
+    "training-1-a-scene": (1.3, partial(training.questions_a_second, per_scene=1)),
+    "training-from-cache": (2, partial(training.questions_a_second, per_scene=1, cached=True)),
     "reading-600000-rows": (None, scoring.reading_rows),
     "eval-videos": (10, partial(scoring.evaluation, one_image=False)),
     "eval-one-image": (1, partial(scoring.evaluation, one_image=True)),
@@ -37,6 +55,12 @@ CASES = {
 }
 
 
+def _rounded(value):
+    if isinstance(value, dict):
+        return {key: _rounded(one) for key, one in value.items()}
+    return round(value, 3) if isinstance(value, float) else value
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help=f"parts of the names to run, among: {', '.join(CASES)}")
@@ -44,15 +68,19 @@ def main():
     parser.add_argument("--device")
     parser.add_argument("--work", type=Path, help="where to keep the random weights (20 GB) between runs")
     arguments = parser.parse_args()
+    device = choose_device(arguments.device)
     chosen = [name for name in CASES if any(part in name for part in arguments.names or [""])]
+    if device.type != "cuda" and not any("gpu" in part for part in arguments.names):
+        chosen = [name for name in chosen if not name.startswith("gpu")]
     if not chosen:
         parser.error("no benchmark has such a name")
     with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(arguments.work or Path(temporary), str(choose_device(arguments.device)))
+        bench = Bench(arguments.work or Path(temporary), str(device))
         for name in chosen:
             target, run = CASES[name]
+            target = target.get(device.type) if isinstance(target, dict) else target
             figures = {"name": name, "target": target, "device": bench.device} | run(bench)
-            row = {key: round(value, 3) if isinstance(value, float) else value for key, value in figures.items()}
+            row = _rounded(figures)
             print(json.dumps(row) if arguments.json else "  ".join(f"{k}={v}" for k, v in row.items()), flush=True)
 
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 import workload
 from bench import FRAMES
 from geovlm.data.loading import FrameRule
+from geovlm.inference.features import FeatureCache
 from geovlm.runtime.ranks import Ranks
-from geovlm.training.features import FeatureCache
 from geovlm.training.learner import Learner
 from geovlm.training.loop import loaded, run_batch
 from geovlm.training.mix import Mix
@@ -41,11 +41,12 @@ def questions_a_second(bench, per_scene, cached=False):
 
         def our_step():
             # A new cache each time, so that nothing is reused from memory.
-            cache = FeatureCache(Path(folder, "cache") if cached else None, 50e9)
+            cache = FeatureCache(Path(folder, "cache") if cached else None)
             for trees in loaded(learner, Loader(model.assembly, FrameRule(frames), 1, cache), mix.epoch(0)):
                 learner.normalize(run_batch(learner, trees, learn=True).tokens)
                 learner.update(1)
 
+        @reference.stock_kernels()
         def their_step():
             for row in rows[:FEWEST_QUESTIONS]:
                 images = reference.images(row["media"], frames)

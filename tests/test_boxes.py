@@ -98,3 +98,10 @@ def test_what_is_no_pose(random):
     for matrix in (any_pose(random).T, np.diag([2, 2, 2, 1]), np.diag([1, 1, -1, 1]), np.eye(3)):
         with pytest.raises(InputError, match="pose"):
             checked_pose(matrix)
+
+
+def test_the_least_turned_box_is_the_same_solid(random):
+    for box in (any_box(random) for _ in range(100)):
+        least = Box.from_numbers(box.least_turned().to_numbers())
+        assert iou(box, least) == pytest.approx(1, abs=1e-6)
+        assert Rotation.from_matrix(least.rotation).magnitude() < np.radians(63)

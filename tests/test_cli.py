@@ -94,10 +94,10 @@ def test_model_text_cannot_drive_the_terminal():
     assert printable("a\x1b[2J\x9bb\r\nc\td") == "a\ufffd[2J\ufffdb\nc\td"
 
 
-def test_the_default_model_on_real_weights(cli):
+def test_the_default_model_leaves_general_questions_to_its_backbone(cli):
     question = "What colour is the sofa?"
     [row] = cli("ask", EXAMPLE, "-q", question, "--frames", 2, "--max-new-tokens", 12, "--json", "--device", "cpu").rows
-    assert row["used_geometry"]
+    assert not row["used_geometry"]
     assert "red" in row["answer"].lower()
     plain = geovlm.load("HuggingFaceTB/SmolVLM2-256M-Video-Instruct", device="cpu")
     assert len(plain.config.backbone.revision) == 40

@@ -157,7 +157,7 @@ def test_a_mark_changes_the_same_token_in_both_streams(tiny, backbone, size):
         left, top = column * width // columns, row * height // rows
         image.paste("red", (left + 8, top + 8, left + width // columns - 8, top + height // rows - 8))
         marked = model.scene(image).encoded
-        for change in (marked.sight.patches - blank.sight.patches, marked.geometry[7] - blank.geometry[7]):
+        for change in (marked.sight(True).patches - blank.sight(True).patches, marked.geometry[7] - blank.geometry[7]):
             assert change.flatten(1).norm(dim=1).argmax() == row * columns + column
 
 

@@ -124,7 +124,7 @@ def test_pixels_that_are_not_square(tmp_path):
 @pytest.mark.parametrize(("transfer", "grey", "white"), [(18, 0.38, 0.75), (16, 0.38, 0.58)], ids=["HLG", "PQ"])
 def test_hdr_is_tone_mapped(tmp_path, transfer, grey, white):
     def tag(stream):
-        stream.pix_fmt, stream.codec_context.color_trc = "yuv420p10le", transfer
+        stream.codec_context.pix_fmt, stream.codec_context.color_trc = "yuv420p10le", transfer
 
     signal = np.repeat(np.uint8([0, 255 * grey, 255 * white, 255]), 16)
     picture = np.ascontiguousarray(np.broadcast_to(signal[None, :, None], (32, 64, 3)))
@@ -257,3 +257,21 @@ def test_real_awkward_files(shared):
     twins += [("exif_orientation_1.jpg", f"exif_orientation_{number}.jpg") for number in (2, 3, 6)]
     for one, other in twins:
         assert np.abs(pixels(folder / one) - pixels(folder / other)).mean() < 6, other
+
+
+def test_tags_that_are_not_utf8(tmp_path):
+    clip = write_clip(tmp_path / "clip.mp4", range(6))
+    clip.write_bytes(clip.read_bytes().replace(b"Lavf", b"K\xfcch").replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert numbers(geovlm.read_frames(clip)) == list(range(6))
+
+
+def test_sampled_frames_equal_those_of_a_whole_decode(tmp_path):
+    def long_groups(stream):
+        stream.codec_context.options = {"g": "60", "bf": "3", "b_strategy": "0"}
+
+    clip = write_clip(tmp_path / "clip.mp4", range(200), prepare=long_groups)
+    with av.open(str(clip)) as container:
+        whole = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    for count in (3, 17, 64, 150):
+        for frame in geovlm.read_frames(clip, count):
+            assert np.array_equal(frame.image, whole[frame.index])

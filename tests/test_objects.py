@@ -59,7 +59,7 @@ def reply(monkeypatch):
     def script(text):
         asked = []
 
-        def answer(assembly, questions):
+        def answer(questions):
             asked.extend(question.turns[-1] for question in questions)
             return [geovlm.Answer(text, [], True)]
 

@@ -97,7 +97,7 @@ def scripted(tiny, photos, monkeypatch):
     """The command that curates `SCRIPT`, and the questions that were answered."""
     asked = []
 
-    def reply(assembly, questions, options):
+    def reply(questions, options):
         texts = [question.turns[-1].text for question in questions]
         asked.extend(texts)
         thought = {True: "I need the depth of the lamp. It is", False: "It is on the right side of the room."}

@@ -93,7 +93,7 @@ def test_geosense(shared, name, scheme, monkeypatch):
     generate = sense.generate
 
     def force(assembly, requests):
-        if requests and requests[0].may_trigger:
+        if requests and requests[0].trigger_steps:
             return [Reply(forced, True, [0.5] * len(forced))]
         return generate(assembly, requests)
 

@@ -129,7 +129,7 @@ def test_reasoning_is_never_streamed(tiny, monkeypatch):
     thought = [*model.assembly.prompter.template.encode("I need depth"), model.assembly.prompter.trigger]
 
     def reason(assembly, requests):
-        if not requests or not requests[0].may_trigger:
+        if not requests or not requests[0].trigger_steps:
             return generate(assembly, requests)
         for end in range(1, len(thought) + 1):
             requests[0].watch(thought[:end])

@@ -14,6 +14,8 @@ import geovlm
 from conftest import BACKBONES, first_logits, pictures, write_rows
 from geovlm.boxes.camera import moved
 from geovlm.data.dataset import Dataset
+from geovlm.encoders.solids import find_solids
+from geovlm.media.capture import write_capture
 from geovlm.media.frame import Depth
 from geovlm.scoring import lenient
 from geovlm.synth.room_questions import bearing, gap
@@ -33,6 +35,14 @@ def of_type(made, kind):
     return rows
 
 
+def metres(row):
+    """The answer is in the unit that the question names, or else names its own."""
+    number, _, unit = row["answer"].partition(" ")
+    named = re.search(r"\b(cm|centimet)|\bmet[er]{2}s", row["question"])
+    assert bool(unit) != bool(named)
+    return float(number) / (100 if named and named[1] else 1)
+
+
 def things(made, row):
     room = json.loads((made[0] / row["media"] / "room.json").read_text())
     return [(one["label"], geovlm.Box.from_numbers(one["bbox_3d"])) for one in room["objects"]]
@@ -50,7 +60,8 @@ def test_depth_poses_and_boxes_agree(made):
     for row in of_type(made, "locate")[::3]:
         reply = json.loads(row["answer"])
         frame = geovlm.read_frames(made[0] / row["media"])[reply["frame"]]
-        points = frame.points(np.argwhere(np.ones(frame.image.size))[::7])
+        rays = frame.depth.camera.rays(np.argwhere(np.ones(frame.depth.camera.size))[::7])
+        points = rays * frame.depth.along(rays)[:, None]
         box = geovlm.Box.from_numbers(reply["bbox_3d"])
         assert (np.abs((points - box.center) @ box.rotation) < box.size / 2 + 0.03).all(1).mean() > 0.007
         size = json.loads((made[0] / row["media"] / "room.json").read_text())["size"]
@@ -62,18 +73,20 @@ def test_point_distances_are_euclidean(made):
     for row in of_type(made, "point_distance"):
         number, x, y = row["points"][next(n for n, colour in enumerate(COLOURS) if f" {colour}" in row["question"])]
         scene = made[0] / row["media"]
-        depth = geovlm.media.images.read_depth(scene / f"depth/{number}.png")[y, x] / 1000
-        ray = np.linalg.inv(np.loadtxt(scene / "intrinsic/intrinsic_depth.txt")[:3, :3]) @ [x, y, 1]
-        assert float(row["answer"]) == pytest.approx(depth * np.linalg.norm(ray), abs=0.052)
+        colour, depth = (np.loadtxt(scene / f"intrinsic/intrinsic_{kind}.txt")[:3, :3] for kind in ("color", "depth"))
+        ray = np.linalg.inv(colour) @ [x, y, 1]
+        column, line, _ = np.rint(depth @ ray).astype(int)
+        along = geovlm.media.images.read_depth(scene / f"depth/{number}.png")[line, column] / 1000
+        assert metres(row) == pytest.approx(along * np.linalg.norm(ray), abs=0.052)
 
 
 def test_counts_and_directions(made):
     for row in of_type(made, "object_counting"):
-        label = re.search(r"(?:many|each) ([a-z]+)", row["question"])[1]
+        label = re.search(r"(?:many|each) ([a-z]+?)s?\b", row["question"])[1].replace("shelve", "shelf")
         assert int(row["answer"]) == [name for name, _ in things(made, row)].count(label)
     checked = 0
     for row in of_type(made, "object_rel_direction"):
-        names = re.findall(r"the (\w+)", row["question"])[:3]
+        names = re.findall(r"the (\w+)", row["question"].partition("If I am")[2])[:3]
         found = [[box.center for label, box in things(made, row) if label == name] for name in names]
         if all(len(centres) == 1 for centres in found):
             (here,), (ahead,), (target,) = found
@@ -95,7 +108,7 @@ def test_gaps_and_bearings():
 
 def test_a_blind_guess_does_badly(made):
     assert Counter(row["answer"] for row in of_type(made, "presence")) == {"yes": 16, "no": 16}
-    distances = [float(row["answer"]) for row in of_type(made, "point_distance")]
+    distances = list(map(metres, of_type(made, "point_distance")))
     assert max(np.mean(np.abs(guess / np.array(distances) - 1) < 0.1) for guess in distances) < 0.3
 
 
@@ -112,6 +125,17 @@ def test_seeds_and_assets(cli, tmp_path):
     assert content("d", "--assets", tmp_path / "meshes") != content("e")
 
 
+def test_few_rays_and_noisy_depth(tmp_path):
+    exact, noisy = (
+        geovlm.read_frames(geovlm.synthesize(tmp_path / name, scenes=1, rays=160, **more).parent / "scenes/00000")[0]
+        for name, more in [("exact", {}), ("noisy", {"noisy_depth": True})]
+    )
+    assert (max(exact.depth.metres.shape), max(exact.image.size) >= 540) == (160, True)
+    known = noisy.depth.metres > 0
+    assert 0.5 < known.mean() < 1
+    assert 0 < np.abs(noisy.depth.metres / exact.depth.metres - 1)[known].mean() < 0.01
+
+
 def test_questions_about_a_real_capture(shared, tmp_path):
     file = geovlm.synthesize(tmp_path / "out", capture=shared / "media/rgbd/hololens_lounge", scenes=4, frames=2)
     rows = [json.loads(line) for line in file.read_text().splitlines()]
@@ -120,17 +144,48 @@ def test_questions_about_a_real_capture(shared, tmp_path):
         <= {row["question_type"] for row in rows}
         <= {"point_distance", "point_nearer", "point_separation"}
     )
-    assert all(0.3 < float(row["answer"]) < 12 for row in rows if row["question_type"] == "point_distance")
+    assert all(0.3 < metres(row) < 12 for row in rows if row["question_type"] == "point_distance")
 
 
 def test_measured_features_are_the_patches_points(tiny, made):
     model = tiny("smolvlm-tiny", encoder="measured")
     frames = geovlm.read_frames(made[0] / "scenes/00000")
-    features = model.scene(frames).encoded.geometry[7].view(4, 3, 3, 4, 4, 64).transpose(2, 3).reshape(4, 12, 12, 64)
+    features = model.scene(frames).encoded.geometry[7].view(4, 3, 3, 4, 4, -1).transpose(2, 3).reshape(4, 12, 12, -1)
     for frame, own in zip(frames, features.numpy(), strict=True):
         pixels = (np.stack(np.meshgrid(range(12), range(12)), -1) + 0.5) / 12 * frame.image.size - 0.5
         in_first = moved(frame.points(pixels), np.linalg.inv(frames[0].pose) @ frame.pose)
         assert np.median(np.linalg.norm(3 * own[..., 3:6] - in_first, axis=-1)) < 0.15
+
+
+@pytest.mark.parametrize("saved", [False, True], ids=["marked here", "marked in a JPEG"])
+def test_measured_features_hold_the_marked_points(tiny, made, saved, tmp_path):
+    model, errors = tiny("smolvlm-tiny", encoder="measured", tokens_per_frame=25), []
+    for row in of_type(made, "point_distance")[::4]:
+        frames = model.scene(made[0] / row["media"], points=row["points"]).frames
+        if saved:
+            write_capture(folder := tmp_path / str(len(errors)), frames)
+            frames = geovlm.read_frames(folder)
+        # For each colour: whether it is there, its place, and the logarithm of its distance.
+        marks = model.scene(frames).encoded.geometry[7][0, 0, 106:126].view(4, 5)
+        assert marks[: len(row["points"]), 0].all()
+        for (frame, *pixel), mark in zip(row["points"], marks, strict=False):
+            errors.append(mark[4].exp() / np.linalg.norm(frames[frame].points(np.array(pixel))) - 1)
+    assert np.quantile(np.abs(errors), 0.9) < 0.04
+
+
+def test_solids_are_found_whatever_the_cameras_tilt():
+    random, truth = np.random.default_rng(0), geovlm.Box.from_numbers([0.5, 1.0, 3, 1.0, 0.8, 0.6, 0, 0, 0.4])
+    room = trimesh.creation.box(bounds=[[-2, -1.2, -0.5], [2.5, 1.4, 4.5]])
+    placed = np.block([[truth.rotation, truth.center[:, None]], [np.eye(4)[3]]])
+    room.invert()
+    mesh = room + trimesh.creation.box(truth.size, placed)
+    points, faces = trimesh.sample.sample_surface(mesh, 40_000, seed=0)
+    for pitch, roll in random.uniform((0, -0.1), (0.55, 0.1), (4, 2)):
+        tilt = np.eye(4)
+        tilt[:3, :3] = geovlm.Box.from_numbers([0, 0, 0, 1, 1, 1, roll, pitch, 0]).rotation
+        solids = find_solids(moved(points, tilt), moved(mesh.face_normals[faces], tilt))
+        assert [geovlm.iou(box, truth.transformed(tilt)) > 0.8 for box in solids.boxes] == [True]
+        assert solids.whole.size[:2].prod() == pytest.approx(4.5 * 5, rel=0.1)
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)

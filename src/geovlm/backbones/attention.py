@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention.bias import causal_lower_right
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+from geovlm.runtime.attention import attend
+from geovlm.runtime.scaling import changed
 
 IMPLEMENTATION = "geovlm"
 SHARED = -1  # The owner of prefix tokens. Branches are numbered from 0.
@@ -59,12 +60,12 @@ class KeyValues:
 
 @dataclass(frozen=True)
 class Span:
-    """A run of the flat sequence, and what it attends to."""
+    """The next run of the flat sequence, and what it attends to."""
 
-    queries: slice
-    keys: slice
-    mask: Tensor | None = None  # (queries, cached + keys); None is causal.
-    cache: KeyValues | None = None  # Earlier keys, to which these are added.
+    length: int
+    mask: Tensor | None = None  # (length, earlier + length); None is causal.
+    cache: KeyValues | None = None  # It holds the earlier keys, and takes these.
+    continues: bool = False  # The earlier keys are those of the span before.
 
 
 def branch_mask(owners: Tensor, queries: int, dtype: torch.dtype) -> Tensor:
@@ -76,14 +77,8 @@ def branch_mask(owners: Tensor, queries: int, dtype: torch.dtype) -> Tensor:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """(heads, queries, head_width) over (key heads, keys, head_width), to (queries, heads, head_width)."""
-    # Query heads that share keys become a batch: fused kernels take that with a mask, and nothing is copied.
-    query = query.unflatten(0, (len(key), -1)).transpose(0, 1)
-    key, value = key.expand(len(query), -1, -1, -1), value.expand(len(query), -1, -1, -1)
-    mask = None if mask is None else mask.to(query.dtype)  # Weights that are being trained may be wider.
-    causal = mask is None and query.shape[2] == key.shape[2]
-    if mask is None and not causal:
-        mask = causal_lower_right(query.shape[2], key.shape[2])
-    mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal, scale=scale)
+    mask = None if mask is None else mask.to(value.dtype)  # Weights that are being trained may be wider.
+    mixed = attend(query.unflatten(0, (len(key), -1)).transpose(0, 1), key, value, scale, mask, causal=mask is None)
     return mixed.permute(2, 1, 0, 3).flatten(1, 2)
 
 
@@ -94,17 +89,28 @@ def span_attention(
     value: Tensor,
     attention_mask: Tensor | None,
     spans: Sequence[Span] | None = None,
+    added: Sequence[Tensor] = (),
     **options: Any,
 ) -> tuple[Tensor, None]:
-    """Attention for (1, heads, sequence, head_width). Without spans the stock model behaves as always."""
+    """Attention for (1, heads, sequence, head_width). Without spans the stock model behaves as always.
+
+    `added` holds an adapter's changes to the queries, keys and values, (sequence, heads * head_width) each.
+    """
     if spans is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    outputs = []
-    for span in spans:
-        keys, values = key[0, :, span.keys], value[0, :, span.keys]
+    parts = [part.squeeze(0) for part in (query, key, value)]
+    for number, change in enumerate(added):
+        parts[number] = changed(parts[number], change.unflatten(1, (len(parts[number]), -1)).transpose(0, 1))
+    # Slices of the whole would each have a gradient of its whole size.
+    pieces = zip(*(part.split([span.length for span in spans], dim=1) for part in parts), strict=True)
+    outputs, earlier = [], (key, value)
+    for span, (queries, keys, values) in zip(spans, pieces, strict=True):
         if span.cache is not None:
             keys, values = span.cache.store(module.layer_idx, keys, values)
-        outputs.append(_attend(query[0, :, span.queries], keys, values, span.mask, options["scaling"]))
+        elif span.continues:
+            keys, values = torch.cat([earlier[0], keys], dim=1), torch.cat([earlier[1], values], dim=1)
+        outputs.append(_attend(queries, keys, values, span.mask, options["scaling"]))
+        earlier = keys, values
     return torch.cat(outputs)[None], None
 
 

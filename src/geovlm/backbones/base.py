@@ -63,6 +63,9 @@ class Backbone(ABC):
         text = self.config.text_config
         self.width: int = text.hidden_size
         self.depth: int = text.num_hidden_layers
+        self.heads: int = text.num_attention_heads
+        self.key_heads: int = text.num_key_value_heads
+        self.head_width: int = getattr(text, "head_dim", None) or self.width // self.heads
         self.vocabulary: int = text.vocab_size
         self.context: int = text.max_position_embeddings
         self.patch: int = self.config.vision_config.patch_size

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations, permutations, product
 from typing import Literal
 
 import numpy as np
@@ -62,6 +62,12 @@ class Box:
     def transformed(self, pose: np.ndarray) -> "Box":
         """Moved by a rigid (4, 4) transform."""
         return Box(pose[:3, :3] @ self.center + pose[:3, 3], self.size, pose[:3, :3] @ self.rotation)
+
+    def least_turned(self) -> "Box":
+        """The same solid, with its axes named so that its angles are the smallest."""
+        order = list(max(permutations(range(3)), key=lambda order: np.abs(self.rotation[range(3), order]).sum()))
+        axes = self.rotation[:, order]
+        return Box(self.center, self.size[order], axes * np.copysign(1, axes.diagonal()))
 
     def __repr__(self) -> str:
         return f"Box({[round(number, 3) + 0 for number in self.to_numbers()]})"

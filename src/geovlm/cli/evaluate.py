@@ -38,6 +38,7 @@ def evaluate(
     max_new_tokens: Annotated[int | None, Option(help="Default: the protocol's.")] = None,
     reasoning_tokens: options.ReasoningTokens = None,
     positions: options.Positions = None,
+    cache: options.Cache = None,
     exclude_ids: ExcludeIds = None,
     proposals: Proposals = None,
     angles: Angles = None,
@@ -55,7 +56,7 @@ def evaluate(
     for_any = {"frames": frames, "geometry": geometry, "positions": positions, "device": device, "dtype": dtype}
     for_ours: dict[str, Any] = {"protocol": protocol, "control": next(iter(controls), None), "media_root": media_root}
     for_ours |= {"max_new_tokens": max_new_tokens, "reasoning_tokens": reasoning_tokens, "exclude_ids": exclude_ids}
-    for_ours |= {"proposals": proposals, "angles": angles, "truth_angles": truth_angles}
+    for_ours |= {"proposals": proposals, "angles": angles, "truth_angles": truth_angles, "cache": cache}
 
     tasks = {spelled(name): task for name, task in DELEGATED.items()}
     task = benchmark.removeprefix("lmms-eval:") if benchmark.startswith("lmms-eval:") else tasks.get(spelled(benchmark))

@@ -31,7 +31,7 @@ def train(
     media_root: options.MediaRoot = None,
     steps: Annotated[int | None, Option(help="Default: the recipe's epochs.")] = None,
     frames: options.Frames = None,
-    cache: Annotated[Path | None, Option(help="A folder that keeps frozen features for later epochs and runs.")] = None,
+    cache: options.Cache = None,
     skip_bad_rows: SkipBadRows = False,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set any key of the recipe.")
@@ -72,6 +72,8 @@ def curate(
         float | None,
         Option(help="The share of the other rows to keep. Default: 0.1, or more to dilute triggers."),
     ] = None,
+    reasoning: Annotated[bool, Option(help="Lead up to each trigger with a sentence.")] = True,
+    cache: options.Cache = None,
     skip_bad_rows: SkipBadRows = False,
     seed: int = 0,
     device: options.Device = None,
@@ -80,7 +82,12 @@ def curate(
 ) -> None:
     """Write training rows that teach a model when to ask for geometry."""
     given = {"frames": frames, "max_new_tokens": max_new_tokens, "tolerance": tolerance, "rest_share": rest_share}
-    chosen = options.only_given(given) | {"skip_bad_rows": skip_bad_rows, "seed": seed}
+    chosen = options.only_given(given) | {
+        "skip_bad_rows": skip_bad_rows,
+        "seed": seed,
+        "reasoning": reasoning,
+        "cache": cache,
+    }
     result = geovlm.curate(model, data, out, media_root=media_root, device=device, dtype=dtype, **chosen)
     if not is_first_rank():
         return

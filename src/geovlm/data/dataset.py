@@ -3,6 +3,7 @@
 import os
 from array import array
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from geovlm.data.records import Record, parse_record
 from geovlm.data.rows import Row, Rows, open_rows
 from geovlm.errors import InputError
 from geovlm.files import file_hash
-from geovlm.media import MAX_FRAMES
+from geovlm.media import MAX_FRAMES, Footage
 from geovlm.runtime.ahead import ahead
 from geovlm.runtime.progress import progress
 
@@ -82,14 +83,27 @@ class Dataset:
     def good(self) -> np.ndarray:
         return np.setdiff1d(np.arange(len(self)), list(self.faults))
 
+    def has_depth(self) -> bool:
+        """Whether all media has. What cannot be opened is left for `check_media` to name."""
+
+        def lacks(number: int) -> bool:
+            with suppress(InputError):
+                return bool(media := self[number].media) and not Footage(media).has_depth
+            return False
+
+        return not any(map(lacks, self._one_for_each_media()))
+
+    def _one_for_each_media(self) -> list[int]:
+        good = self.good
+        return good[np.unique(self.media[good], return_index=True)[1]].tolist()
+
     def require_answers(self, asking_is_enough: bool) -> None:
         lacking = self.unanswered.tolist() + ([] if asking_is_enough else self.only_asking)
         self.faults |= dict.fromkeys(lacking, "it has no answer")
 
     def check_media(self, rule: FrameRule, needs_depth: bool) -> np.ndarray:
         """Open each row's media once, note the rows whose media is bad, and return each row's frame count."""
-        good = self.good
-        firsts = good[np.unique(self.media[good], return_index=True)[1]].tolist()
+        good, firsts = self.good, self._one_for_each_media()
 
         def check(number: int) -> int | InputError:
             try:

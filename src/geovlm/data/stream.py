@@ -49,7 +49,7 @@ def in_batches(
             shown, scene = prepare(int(rows[0]))
         except InputError as error:
             return [Failed(number, str(error)) for number in records]
-        scene.resize_ahead()
+        scene.resize_ahead(geometry=not scene.assembly.config.on_demand)
         return [
             Loaded(number, record, shown, Question(scene, shown.dialogue(record))) for number, record in records.items()
         ]

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geovlm.encoders.base import EncoderModule, PretrainedEncoder, imagenet_normalized
-from geovlm.encoders.vggt_block import Block, LayerNorm, rotary_tables
+from geovlm.encoders.vggt_block import Block, LayerNorm, in_chunks, rotary_tables
 from geovlm.errors import InputError
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.tensors import Shapes, TensorFiles, fill, require_match, shapes_of
@@ -92,14 +92,14 @@ class FrameStage(nn.Module):
         """Normalised (frames, 3, H, W) to float32 patch tokens (frames, patches, width)."""
         projection: Any = self.patch_embed["proj"]
         patches = F.conv2d(images, projection.weight.float(), projection.bias.float(), stride=self.patch)
-        patches = (patches + self._positions(*patches.shape[2:])).flatten(2).transpose(1, 2)
+        patches = (patches + self.positions(*patches.shape[2:])).flatten(2).transpose(1, 2)
         leading = torch.cat([self.cls_token.float() + self.pos_embed[:, :1], self.register_tokens], dim=1)
         tokens = torch.cat([leading.expand(len(images), -1, -1), patches], dim=1)
         for block in self.blocks:
             tokens = block(tokens)
         return self.norm(tokens[:, leading.shape[1] :])
 
-    def _positions(self, rows: int, columns: int) -> Tensor:
+    def positions(self, rows: int, columns: int) -> Tensor:
         """The square position table, resized to (1, width, rows, columns)."""
         side = round((self.pos_embed.shape[1] - 1) ** 0.5)
         table = self.pos_embed[:, 1:].float().unflatten(1, (side, side)).permute(0, 3, 1, 2)
@@ -127,14 +127,20 @@ class Aggregator(EncoderModule):
     def tokens(self, images: Tensor, layers: Collection[int]) -> dict[int, Tensor]:
         """(frames, camera + registers + patches, 2 * width) at each of `layers`."""
         rows, columns = (side // self.sizes.patch for side in images.shape[2:])
+        leading, width = 1 + self.sizes.registers, self.sizes.width
+        tokens = images.new_empty(len(images), leading + rows * columns, width)
         slots = torch.arange(len(images), device=images.device).clamp(max=1)
-        leading = torch.cat([self.camera_token, self.register_token], dim=2)[0, slots]
-        tokens = torch.cat([leading, self.patch_embed(imagenet_normalized(images))], dim=1)
-        rotary = rotary_tables(rows, columns, leading.shape[1], self.sizes.head_width, images.device)
+        tokens[:, :leading] = torch.cat([self.camera_token, self.register_token], dim=2)[0, slots]
+        for some, own in zip(*(in_chunks(whole, tokens.shape[1]) for whole in (images, tokens)), strict=True):
+            own[:, leading:] = self.patch_embed(imagenet_normalized(some))
+        rotary = rotary_tables(rows, columns, leading, self.sizes.head_width, images.device)
         tapped = {}
         for layer in range(max(layers) + 1):
-            within = self.frame_blocks[layer](tokens, rotary)
-            tokens = self.global_blocks[layer](within, rotary, across_frames=True)
+            self.frame_blocks[layer](tokens, rotary)
             if layer in layers:
-                tapped[layer] = torch.cat([within, tokens], dim=-1).to(self.camera_token.dtype)
+                tapped[layer] = self.camera_token.new_empty(*tokens.shape[:2], 2 * width)
+                tapped[layer][..., :width] = tokens
+            self.global_blocks[layer].across_frames(tokens, rotary)  # type: ignore[operator]
+            if layer in layers:
+                tapped[layer][..., width:] = tokens
         return tapped

@@ -92,7 +92,7 @@ class GeoVLM(lmms):
 
     def _answer(self, batch: list[Asked]) -> Iterator[tuple[int, str]]:
         numbers, questions, untils = zip(*batch, strict=True)
-        for number, reply, until in zip(numbers, answer(self._assembly, questions), untils, strict=True):
+        for number, reply, until in zip(numbers, answer(questions), untils, strict=True):
             # lmms-eval adds a blank line as the stop of every task that names none. It would cut reasoning short.
             stops = [stop for stop in ([until] if isinstance(until, str) else until) if stop != "\n\n"]
             yield number, before_stops(reply.text, stops)

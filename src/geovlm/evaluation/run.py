@@ -18,6 +18,7 @@ from geovlm.evaluation.predictions import PREDICTIONS_FILE, Predictions
 from geovlm.evaluation.questions import Questions, benchmark_questions, own_questions
 from geovlm.evaluation.showing import Control, Showing, contact_sheet
 from geovlm.files import PathLike, staged, write_json
+from geovlm.inference.features import FeatureCache
 from geovlm.inference.options import AskOptions, GeometryMode
 from geovlm.inference.sense import answer_each, require_geometry
 from geovlm.media import MAX_FRAMES, Sampling
@@ -44,6 +45,7 @@ class EvalOptions(ScoreOptions):
     limit: PositiveInt | None = None
     geometry: GeometryMode = "auto"
     control: Control | None = None
+    cache: Path | None = None
     # By default these are the protocol's, or else the model's.
     frames: int | None = Field(None, ge=1, le=MAX_FRAMES)
     max_new_tokens: PositiveInt | None = None
@@ -84,7 +86,7 @@ def evaluate(
         "protocol": chosen.protocol,
         "data_sha256": questions.sha256(),
         "model": checkpoint.identity(assembly),
-        "dtype": str(assembly.placement.dtype).removeprefix("torch."),
+        "dtype": assembly.precision,
         "control": chosen.control,
         "frames": showing.rule.frames,
         "sampling": asdict(showing.rule.sampling),
@@ -121,7 +123,8 @@ def _under_protocol(
         assembly.use_positions("flat")
     sampling = Sampling() if own else Sampling("index", skip_last=2 if geosense else 0)
     rule = FrameRule(chosen.frames or (assembly.config.frames if own else _BENCHMARK_FRAMES), sampling)
-    showing = Showing(assembly, questions, rule, paper, protocol.square_mixed_images, chosen.control)
+    cache = FeatureCache(chosen.cache) if chosen.cache else None
+    showing = Showing(assembly, questions, rule, paper, protocol.square_mixed_images, chosen.control, cache)
 
     require_geometry(assembly, chosen.geometry == "on" or chosen.control == "swap-geometry")
     if chosen.control == "swap-geometry" and (chosen.geometry == "off" or len(showing.donors) < 2):
@@ -141,7 +144,7 @@ def _ask(
     """A journal entry for each row."""
     yield from ({"row": row.number, "error": row.cause} for row in batch if isinstance(row, Failed))
     rows = [row for row in batch if isinstance(row, Loaded)]
-    for row, answer in zip(rows, answer_each(assembly, [row.question for row in rows], options), strict=True):
+    for row, answer in zip(rows, answer_each([row.question for row in rows], options), strict=True):
         if isinstance(answer, InputError):
             yield {"row": row.number, "error": str(answer)}
             continue
@@ -150,13 +153,14 @@ def _ask(
             with blame(sheet, OSError), staged(sheet) as scratch:
                 contact_sheet(frames).save(scratch, "JPEG", quality=70)
         token_pixels = assembly.backbone.merge * assembly.backbone.patch
+        grid = row.question.scene.grid(answer.used_geometry)
         parts = row.question.turns[-1].parts
         yield {
             "row": row.number,
             **asdict(answer),
             "prompt": "".join(part if isinstance(part, str) else "<image>" for part in _after_frames(parts)),
             "frame_indices": [frame.index for frame in frames],
-            "resolution": [tokens * token_pixels for tokens in reversed(row.question.scene.grid)] if frames else None,
+            "resolution": [tokens * token_pixels for tokens in reversed(grid)] if frames else None,
         }
 
 

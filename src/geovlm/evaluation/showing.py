@@ -11,6 +11,7 @@ from geovlm.data.loading import FrameRule, Shown
 from geovlm.errors import InputError
 from geovlm.evaluation.questions import Questions
 from geovlm.inference.encoded import EncodedScene
+from geovlm.inference.features import FeatureCache
 from geovlm.media import Frame
 from geovlm.media.sampling import evenly
 from geovlm.model.assembly import Assembly
@@ -28,6 +29,7 @@ class Showing:
     crop: bool
     square_mixed_images: bool
     control: Control | None
+    cache: FeatureCache | None
 
     def __call__(self, number: int) -> tuple[Shown, EncodedScene]:
         if self.control == "no-images":
@@ -41,7 +43,7 @@ class Showing:
             random = np.random.default_rng(self.questions.dataset.scenes[number])
             noise = (random.integers(0, 256, (frame.image.height, frame.image.width, 3), np.uint8) for frame in frames)
             frames = [replace(frame, image=Image.fromarray(one)) for frame, one in zip(frames, noise, strict=True)]
-        scene = EncodedScene(self.assembly, frames, self.crop)
+        scene = EncodedScene(self.assembly, frames, self.crop, self.cache)
         if self.control == "swap-geometry" and frames:
             other = self._another_scene(number)
             picked = np.linspace(0, len(other) - 1, len(frames)).astype(int)

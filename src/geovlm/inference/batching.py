@@ -45,10 +45,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def _fitting(assembly: Assembly, requests: list[Request]) -> list[Request]:
     """The leading requests that fit in half of the free memory, and at least one."""
-    text = assembly.backbone.config.text_config
-    head_width = assembly.network.decoder.layers[0].self_attn.head_dim
-    cached = 2 * text.num_hidden_layers * text.num_key_value_heads * head_width
-    working = 4 * text.intermediate_size + 8 * text.hidden_size
+    backbone = assembly.backbone
+    cached = 2 * backbone.depth * backbone.key_heads * backbone.head_width
+    working = 4 * backbone.config.text_config.intermediate_size + 8 * backbone.width
     token_bytes = (cached + working) * assembly.placement.dtype.itemsize
     room = min(_MOST_TOKENS, free_memory(assembly.device) // 2 // token_bytes)
 

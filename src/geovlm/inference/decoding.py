@@ -1,7 +1,7 @@
 """Decoding one batch of branches, from one or several scenes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 import numpy as np
@@ -25,7 +25,7 @@ class Request:
     prompt: Prompt
     options: AskOptions
     limit: int
-    may_trigger: bool
+    trigger_steps: int  # At how many of its first tokens it may ask for geometry.
     watch: Callable[[list[int]], bool]  # Sees the reply after each token, and may end it.
 
     @property
@@ -37,7 +37,7 @@ class Request:
 class Reply:
     ids: list[int] = field(default_factory=list)
     ended: bool = False  # By an end token, the trigger token or its watcher; not by the limit.
-    # For each step of a request that may trigger: the probability of the chosen token and of the trigger token.
+    # While a request of its batch may trigger: each step's probability of the chosen token and of the trigger token.
     chosen_probabilities: list[float] = field(default_factory=list)
     trigger_probabilities: list[float] = field(default_factory=list)
 
@@ -74,7 +74,7 @@ def _prefill(assembly: Assembly, requests: Sequence[Request]) -> list[KeyValues]
         request.scene.keep(request.prompt, cache)
         if gates and (count := len(request.prompt.geometry_at)):
             own = torch.stack([gate[start : start + count] for gate in gates])
-            request.scene.gates, start = own.unflatten(1, (-1, *request.scene.grid)), start + count
+            request.scene.gates, start = own.unflatten(1, (-1, *request.scene.grid(True))), start + count
     return caches
 
 
@@ -86,7 +86,7 @@ def _grow(assembly: Assembly, requests: Sequence[Request], caches: Sequence[KeyV
 
     while runs:
         logits = _read(assembly, runs, caches).float()
-        may_trigger = [requests[run.branch].may_trigger for run in runs]
+        may_trigger = [len(replies[run.branch].ids) < requests[run.branch].trigger_steps for run in runs]
         if trigger is not None:
             logits[:, trigger].masked_fill_(~torch.tensor(may_trigger, device=assembly.device), -torch.inf)
         chosen = choose([run.branch for run in runs], logits)
@@ -100,7 +100,7 @@ def _grow(assembly: Assembly, requests: Sequence[Request], caches: Sequence[KeyV
             stopped = requests[run.branch].watch(reply.ids)
             reply.ended = stopped or token == trigger or token in assembly.backbone.end_tokens
             if not reply.ended and len(reply.ids) < requests[run.branch].limit:
-                growing.append(Run(run.branch, np.array([token]), run.positions[:, -1:] + 1))
+                growing.append(replace(run, ids=np.array([token]), positions=run.positions[:, -1:] + 1))
         runs = growing
     return replies
 
@@ -135,7 +135,8 @@ def _steps(runs: Sequence[Run]) -> Iterator[list[tuple[Run, bool]]]:
         start = 0
         while start < len(run.ids):
             stop = min(len(run.ids), start + room)
-            step.append((Run(run.branch, run.ids[start:stop], run.positions[:, start:stop]), stop == len(run.ids)))
+            piece = replace(run, ids=run.ids[start:stop], positions=run.positions[:, start:stop])
+            step.append((piece, stop == len(run.ids)))
             start, room = stop, room - (stop - start)
             if not room:
                 yield step

@@ -60,7 +60,7 @@ class Model:
     def save(self, folder: PathLike) -> None:
         """Write what differs from the base weights to a new or empty folder."""
         with new_folder(Path(folder).expanduser()) as scratch:
-            checkpoint.write(scratch, self.config, checkpoint.current_tensors(self.assembly))
+            checkpoint.save(self.assembly, scratch)
 
     def warn_if_untrained(self) -> None:
         if self.config.fusion is not None and not self.config.trained:
@@ -80,7 +80,8 @@ def load(
 ) -> Model:
     """Open a folder or hub id: one of our models, a published checkpoint or a plain VLM.
 
-    With no name, open the default model. `positions` overrides the position scheme it was trained with.
+    With no name, open the bundled pair: `scene` picks small-rgbd where there is depth, and else small-video.
+    `positions` overrides the position scheme it was trained with.
     """
     loaded = Model(checkpoint.open_model(None if model is None else Source.find(model), device, dtype, positions))
     loaded.assembly.load()

@@ -38,8 +38,8 @@ class Scene:
         if fov is not None and camera_model is not None:
             raise InputError("give either a field of view or a camera model, not both")
         self.frames = tuple(frames)
-        self._assembly, self._lock = assembly, Lock()
         self.encoded = EncodedScene(assembly, frames, crop)
+        self._assembly, self._lock = self.encoded.assembly, Lock()
         self._known_cameras = cameras.known_or_assumed(frames, fov)
         self._camera_model = None if camera_model is None else Source.find(camera_model)
 
@@ -120,7 +120,7 @@ class Scene:
         questions = [Question(self.encoded, turns, checked) for turns in dialogues]
         # Branches grow in the prefix's own memory, so threads take turns.
         with self._lock:
-            return answer(self._assembly, questions)
+            return answer(questions)
 
 
 class Conversation:

@@ -32,7 +32,15 @@ class Question:
     listener: Listener | None = None
 
 
-def answer(assembly: Assembly, questions: Sequence[Question]) -> list[Answer]:
+def answer(questions: Sequence[Question]) -> list[Answer]:
+    answers: dict[int, Answer] = {}
+    for assembly in dict.fromkeys(question.scene.assembly for question in questions):
+        own = {number: question for number, question in enumerate(questions) if question.scene.assembly is assembly}
+        answers.update(zip(own, _in_two_passes(assembly, list(own.values())), strict=True))
+    return [answers[number] for number in range(len(questions))]
+
+
+def _in_two_passes(assembly: Assembly, questions: Sequence[Question]) -> list[Answer]:
     requests = [_first(assembly, question) for question in questions]
     replies = generate(assembly, requests)
     answers = [_conclusion(assembly, *pair) for pair in zip(requests, replies, strict=True)]
@@ -50,15 +58,15 @@ def answer(assembly: Assembly, questions: Sequence[Question]) -> list[Answer]:
     return answers
 
 
-def answer_each(assembly: Assembly, questions: Sequence[Question], options: AskOptions) -> list[Answer | InputError]:
+def answer_each(questions: Sequence[Question], options: AskOptions) -> list[Answer | InputError]:
     """Answer all with the same options. A question that cannot be asked, such as one too long, fails alone."""
     try:
-        return list(answer(assembly, [replace(question, options=options) for question in questions]))
+        return list(answer([replace(question, options=options) for question in questions]))
     except PromptError as error:
         if len(questions) == 1:
             return [error]
     half = len(questions) // 2
-    return answer_each(assembly, questions[:half], options) + answer_each(assembly, questions[half:], options)
+    return answer_each(questions[:half], options) + answer_each(questions[half:], options)
 
 
 def require_geometry(assembly: Assembly, needed: bool) -> None:
@@ -69,9 +77,13 @@ def require_geometry(assembly: Assembly, needed: bool) -> None:
 def _first(assembly: Assembly, question: Question) -> Request:
     mode = question.options.geometry
     require_geometry(assembly, mode == "on")
-    if mode == "on" or not assembly.config.on_demand:
+    if (
+        mode == "on"
+        or not assembly.config.on_demand
+        or (mode == "off" and _decides_at_once(assembly, question.options))
+    ):
         return _direct(assembly, question, None)
-    prompt = assembly.prompter.encode(question.turns, question.scene.grid, geometry=False)
+    prompt = assembly.prompter.encode(question.turns, question.scene.grid(False), geometry=False)
     return _request(assembly, question, prompt, may_trigger=True)
 
 
@@ -88,18 +100,24 @@ def _direct(assembly: Assembly, question: Question, reply: str | None) -> Reques
     if assembly.config.layout == "geosense":
         turns = published.second_pass(turns, reply)
     geometry = question.options.geometry != "off" and assembly.config.fusion is not None
-    return _request(assembly, question, assembly.prompter.encode(turns, question.scene.grid, geometry))
+    return _request(assembly, question, assembly.prompter.encode(turns, question.scene.grid(geometry), geometry))
 
 
 def _request(assembly: Assembly, question: Question, prompt: Prompt, may_trigger: bool = False) -> Request:
     options, listener = question.options, question.listener
     limit = max(options.max_new_tokens, _budget(assembly, options) if may_trigger else 0)
-    is_answer = not may_trigger and assembly.config.layout != "geosense"
+    trigger_steps = 0 if not may_trigger else 1 if _decides_at_once(assembly, options) else limit
 
     def watch(ids: list[int]) -> bool:
+        is_answer = trigger_steps <= 1 and ids != [assembly.prompter.trigger] and assembly.config.layout != "geosense"
         return listener is not None and listener(assembly.prompter.template.decode(ids).strip() if is_answer else None)
 
-    return Request(question.scene, prompt, options, limit, may_trigger, watch)
+    return Request(question.scene, prompt, options, limit, trigger_steps, watch)
+
+
+def _decides_at_once(assembly: Assembly, options: AskOptions) -> bool:
+    """A model that was taught no reasoning asks with its first token, or not at all."""
+    return assembly.config.trained and not assembly.config.reasoning_tokens and not _budget(assembly, options)
 
 
 def _budget(assembly: Assembly, options: AskOptions) -> int:
@@ -116,7 +134,7 @@ def _conclusion(assembly: Assembly, request: Request, reply: Reply) -> Answer:
     given = Answer(
         text.strip(), ids, request.prompt.uses_geometry, not reply.ended or ids != reply.ids, len(request.prompt)
     )
-    if not request.may_trigger:
+    if not request.trigger_steps:
         return given
 
     reasoning = decode(reply.ids)

@@ -38,6 +38,14 @@ class Frame:
     depth: Depth | None = None
     markers: tuple[Marker, ...] = ()  # Those that are drawn on the image.
 
+    @property
+    def has_depth(self) -> bool:
+        return self.depth is not None and bool(self.depth.metres.any())
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * self.image.width * self.image.height + (self.depth.metres.nbytes if self.depth else 0)
+
     def marked(self, markers: Sequence[Marker]) -> "Frame":
         if not markers:
             return self

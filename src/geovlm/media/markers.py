@@ -1,9 +1,11 @@
 """Coloured points and boxes on a frame, drawn as in the SPAR data that models learn them from."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any, NamedTuple
 
-from PIL import Image, ImageDraw, ImageFont
+import numpy as np
+from PIL import Image, ImageChops, ImageDraw, ImageFont
 
 from geovlm.errors import InputError
 
@@ -11,6 +13,8 @@ Colour = tuple[int, int, int]
 COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255), "green": (0, 128, 0), "yellow": (255, 255, 0)}
 _RADIUS = _STROKE = 20  # In the source's pixels.
 _SPAR_SIDE = 1296  # The long side of most of its images.
+_COLOUR_SLACK = 12  # What JPEG may do to the inside of a mark.
+_SEARCHED_SIDE = 480
 _LABEL_COLOUR = (0, 255, 0)
 _FONT_SIZE, _FONT_STROKE = 60, 3
 
@@ -60,6 +64,17 @@ def draw_markers(image: Image.Image, markers: Iterable[Marker]) -> Image.Image:
         pen.rectangle(box, outline=marker.colour, width=_STROKE)
         _write(pen, marker, box[2:], "rt" if box[3] + _FONT_SIZE < image.height else "rb")
     return image
+
+
+def covered_by_marks(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """(height, width, colours): the share of each cell that has a mark's colour, whoever drew it."""
+    small = image.resize([min(side, _SEARCHED_SIDE) for side in image.size], Image.Resampling.NEAREST)
+    shares = []
+    for colour in COLOURS.values():
+        table = [255 * (abs(value - wanted) <= _COLOUR_SLACK) for wanted in colour for value in range(256)]
+        matching = reduce(ImageChops.darker, small.point(table).split())
+        shares.append(np.asarray(matching.resize(size, Image.Resampling.BOX)) / 255)
+    return np.stack(shares, axis=-1)
 
 
 def _write(pen: ImageDraw.ImageDraw, marker: Marker, at: tuple[int, int], anchor: str) -> None:

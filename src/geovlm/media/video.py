@@ -1,9 +1,11 @@
 """Chosen frames of a video file. Headers are not trusted: the frames are counted from the packets."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -25,6 +27,9 @@ _CONTAINERS = (
 )
 _LENS_TAG = "com.apple.quicktime.camera.focal_length.35mm_equivalent"
 _SLACK_SECONDS, _SLACK_SHARE = 1.0, 0.1  # How much shorter than its header says a whole file may be.
+# Tags that are not UTF-8 are common. From version 19 PyAV reads them unasked, and has no such option.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+Numbered = Iterator[tuple[int, av.VideoFrame]]
 
 
 class Video:
@@ -42,7 +47,7 @@ class Video:
                 cut_short = packet.is_corrupt
                 if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                     end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-                if packet.stream.index != stream.index:
+                if packet.stream_index != stream.index:
                     continue
                 self._stamped &= packet.pts is not None
                 if packet.is_keyframe:
@@ -56,7 +61,7 @@ class Video:
                 raise InputError(f"{path}: the video holds no frames")
             # Raw streams carry no times, and AVI's are in decoding order: there, frames are counted.
             self._stamped &= container.format.name != "avi"
-            self.pixels = stream.width * stream.height
+            self.pixels = stream.codec_context.width * stream.codec_context.height
             self._lens = (container.metadata | stream.metadata).get(_LENS_TAG)
             self._keyframes = np.sort(keyframes)
             self._stamps = np.arange(len(stamps))
@@ -84,14 +89,18 @@ class Video:
     def decode(self, indices: Sequence[int]) -> Iterator[Frame]:
         """The frames at increasing `indices`, upright and in display proportions."""
         with self._open() as (container, stream):
-            stream.thread_type = "AUTO"
-            frames = self._numbered(container, stream)
-            position = 0
+            stream.codec_context.thread_type = "AUTO"
+            position = index = 0
+
+            def numbered() -> Numbered:
+                return self._numbered(container, stream, lambda: self._stamps[index])
+
+            frames = numbered()
             for index in indices:
                 if self._stamped:
                     keyframe = int(np.searchsorted(self._keyframes, self._stamps[index], side="right")) - 1
                     if self._keyframes[keyframe] > self._stamps[position]:
-                        frames = self._seek(container, stream, keyframe)
+                        frames = self._seek(container, stream, keyframe, numbered)
                 found = next(((number, frame) for number, frame in frames if number >= index), None)
                 if found is None or found[0] != index or found[1].is_corrupt:
                     raise InputError(f"{self.path}: the video is damaged or truncated at frame {index}")
@@ -99,20 +108,27 @@ class Video:
                 image = _picture(found[1], stream)
                 yield Frame(image, str(self.path), index, self.seconds(index), Camera.from_35mm(image.size, self._lens))
 
-    def _numbered(self, container: InputContainer, stream: VideoStream) -> Iterator[tuple[int, av.VideoFrame]]:
-        for count, frame in enumerate(container.decode(stream)):
-            if not self._stamped:
-                yield count, frame
-            elif frame.pts is not None:
-                yield int(np.searchsorted(self._stamps, frame.pts, side="right")) - 1, frame
+    def _numbered(self, container: InputContainer, stream: VideoStream, wanted: Callable[[], int]) -> Numbered:
+        """Frames with their numbers. Of those before the stamp `wanted()`, some that no other needs are left out."""
+        # Only H.264 marks such frames so that no frame at all depends on them.
+        skips, counted = self._stamped and stream.codec_context.name == "h264", count()
+        for packet in container.demux(stream):
+            if skips:
+                early = packet.pts is not None and packet.pts < wanted()
+                stream.codec_context.skip_frame = "NONREF" if early else "DEFAULT"
+            for frame in stream.decode(packet):
+                if not self._stamped:
+                    yield next(counted), frame
+                elif frame.pts is not None:
+                    yield int(np.searchsorted(self._stamps, frame.pts, side="right")) - 1, frame
 
     def _seek(
-        self, container: InputContainer, stream: VideoStream, keyframe: int
-    ) -> Iterator[tuple[int, av.VideoFrame]]:
+        self, container: InputContainer, stream: VideoStream, keyframe: int, numbered: Callable[[], Numbered]
+    ) -> Numbered:
         """Decode from a keyframe or earlier. Containers without an index may land late, so then step back."""
         for earlier in range(keyframe, -2, -1):
             container.seek(int(self._keyframes[earlier]) if earlier >= 0 else 0, stream=stream)
-            frames = self._numbered(container, stream)
+            frames = numbered()
             first = next(frames, None)
             if first and first[0] >= 0 and self._stamps[first[0]] <= self._keyframes[keyframe]:
                 yield first
@@ -123,7 +139,7 @@ class Video:
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
         try:
-            container = av.open(str(self.path.absolute()), container_options=options, metadata_errors="ignore")
+            container = av.open(str(self.path.absolute()), "r", container_options=options, **_ANY_TAGS)
         except av.FFmpegError as error:
             raise InputError(f"{self.path}: not a video or image, or a truncated one") from error
         with container, blame(f"{self.path}: the video is damaged or truncated", av.FFmpegError):
@@ -131,9 +147,9 @@ class Video:
             streams = [stream for stream in container.streams.video if not stream.disposition & cover_art]
             if not streams:
                 raise InputError(f"{self.path}: the file has no video stream")
-            if streams[0].codec_context is None or not streams[0].width:
+            if (codec := streams[0].codec_context) is None or not codec.width:
                 raise InputError(f"{self.path}: the video is damaged, or its codec is not supported")
-            check_pixels(streams[0].width, streams[0].height, self.path)
+            check_pixels(codec.width, codec.height, self.path)
             yield container, streams[0]
 
 

@@ -1,5 +1,6 @@
 """A model's parts. Each is loaded when it is first needed, so that input can be checked before that."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -22,8 +23,10 @@ from geovlm.model.network import Network, own_modules
 from geovlm.model.prompt import Prompter
 from geovlm.model.views import Views
 from geovlm.runtime.devices import Device, DType, Placement, choose_device, choose_dtype, parse_dtype
+from geovlm.runtime.int8 import has_int8_arithmetic, quantize
 from geovlm.runtime.tensors import fill
 
+logger = logging.getLogger("geovlm")
 # Bounds the vision tower's working memory. On a CPU, small batches also stay in its cache.
 _TOWER_FRAMES = {"cpu": 2, "cuda": 32, "mps": 8}
 
@@ -41,7 +44,14 @@ class Assembly:
         """`stored` holds what differs from the base weights: fusion, added tokens and backbone changes."""
         self.config, self.backbone, self.encoder, self.stored = config, backbone, encoder, stored
         self.device, self._dtype = choose_device(device), parse_dtype(dtype)
+        self._int8 = self._dtype == torch.int8 and has_int8_arithmetic(self.device)
+        if self._dtype == torch.int8:
+            self._dtype = torch.bfloat16
+            if not self._int8:
+                logger.warning("int8 needs a CPU with AVX-512 VNNI, so this runs in bfloat16.")
         self.prompter = Prompter(backbone, config)
+        self.for_captures: Assembly | None = None  # Another model, which takes the scenes that have depth.
+        self._lender: Assembly | None = None
         if (fusion := config.fusion) is None or encoder is None:
             return
         sizes = fusion.projector
@@ -52,6 +62,12 @@ class Assembly:
         if fusion.kind == "guide" and len(fusion.taps) > backbone.depth:
             raise InputError(f"cannot add geometry to {len(fusion.taps)} layers: the backbone has {backbone.depth}")
 
+    def pair_with(self, for_captures: "Assembly") -> None:
+        """Where neither changes their common backbone, it is loaded once."""
+        self.for_captures = for_captures
+        if for_captures.backbone is self.backbone and not self.config.changes + for_captures.config.changes:
+            for_captures._lender = self
+
     @property
     def needs_depth(self) -> bool:
         return self.encoder is not None and self.encoder.needs_depth
@@ -61,11 +77,20 @@ class Assembly:
         parameters = sum(map(math.prod, self.backbone.weights.shapes.values()))
         return Placement(self.device, self._dtype or choose_dtype(self.device, parameters))
 
+    @property
+    def precision(self) -> str:
+        return "int8" if self._int8 else str(self.placement.dtype).removeprefix("torch.")
+
     @cached_property
     def stock(self) -> Any:
         """The backbone as its transformers class. `network` shares its modules."""
+        if self._lender is not None:
+            return self._lender.stock
         others = published.GEOMETRY_PREFIXES if published.is_published(self.backbone) else ()
-        return self.backbone.load(self.placement, others)
+        stock = self.backbone.load(self.placement, others)
+        if self._int8:
+            quantize(self.backbone.parts(stock).tower, but=self.backbone.parts(stock).connector)
+        return stock
 
     @cached_property
     def network(self) -> Network:
@@ -77,12 +102,17 @@ class Assembly:
         fill(own, self.stored, self.placement)
         network = Network(self.backbone, self.backbone.parts(self.stock), own).eval().requires_grad_(False)
         apply_changes(network, self.stored, self.config.changes)
+        if self._int8:
+            quantize(network.decoder)
         return network
 
     @cached_property
     def encoder_module(self) -> EncoderModule:
         assert self.encoder is not None and self.config.fusion is not None
-        return self.encoder.load(self.placement, max(self.config.fusion.encoder_layers))
+        module = self.encoder.load(self.placement, max(self.config.fusion.encoder_layers))
+        if self._int8:
+            quantize(module)
+        return module
 
     def load(self) -> None:
         """Read every weight now, apart from an encoder that is only used on demand."""
@@ -93,8 +123,8 @@ class Assembly:
     def use_positions(self, positions: Positions) -> None:
         self.config = self.prompter.config = self.config.replace(positions=positions)
 
-    def canvas(self, images: Sequence[Image.Image], crop: bool = False) -> Canvas:
-        return plan_canvas([image.size for image in images], self.config, self.backbone, crop)
+    def canvas(self, images: Sequence[Image.Image], crop: bool = False, geometry: bool = True) -> Canvas:
+        return plan_canvas([image.size for image in images], self.config, self.backbone, crop, geometry)
 
     @torch.no_grad()
     def see(self, views: Views) -> Sight:

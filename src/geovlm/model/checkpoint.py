@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from geovlm.backbones import open_backbone
+from geovlm.backbones import Backbone, open_backbone
 from geovlm.encoders import open_encoder
 from geovlm.errors import InputError, blame
 from geovlm.files import PathLike, read_json, staged, write_json
@@ -18,10 +18,11 @@ from geovlm.model.config import ModelConfig
 from geovlm.model.methods import configure
 from geovlm.model.network import OWN_PREFIXES, own_modules
 from geovlm.runtime.devices import Device, DType
-from geovlm.runtime.hub import Source
+from geovlm.runtime.hub import BUNDLED, Source
 from geovlm.runtime.tensors import TensorFiles, require_match, save_tensors, shapes_of
 
 CONFIG_FILE, WEIGHTS_FILE = "geovlm.json", "geovlm.safetensors"
+FOR_CAPTURES = "for-captures"  # A folder with another model, which takes the scenes that have depth.
 FORMAT_VERSION = 1
 DEFAULT_BACKBONE, DEFAULT_ENCODER = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "facebook/dinov2-small"
 
@@ -49,12 +50,18 @@ def open_model(
 ) -> Assembly:
     """One of our checkpoints, a published one, a plain backbone, or the default model."""
     overrides: dict[str, Any] = {} if positions is None else {"positions": positions}
-    if source is None:
-        return create(DEFAULT_BACKBONE, DEFAULT_ENCODER, "guide", device, dtype, **overrides)
+    folder = BUNDLED["small-video"] if source is None else source.folder()
+    assembly = _open(source or Source(name=str(folder)), None, device, dtype, overrides)
+    if (second := BUNDLED["small-rgbd"] if source is None else folder / FOR_CAPTURES).is_dir():
+        assembly.pair_with(_open(Source(name=str(second)), assembly.backbone, device, dtype, overrides))
+    return assembly
+
+
+def _open(source: Source, known: Backbone | None, device: Device, dtype: DType, overrides: dict[str, Any]) -> Assembly:
     if (source.folder() / CONFIG_FILE).is_file():
         config = read_config(source.folder())
         stored = TensorFiles.open(source.folder(WEIGHTS_FILE) / WEIGHTS_FILE)
-        backbone = open_backbone(config.backbone)
+        backbone = known if known and known.source == config.backbone else open_backbone(config.backbone)
         encoder = None if config.encoder is None else open_encoder(config.encoder)
     elif published.is_published(backbone := open_backbone(source)):
         published.refuse_variants(backbone)
@@ -83,10 +90,18 @@ def identity(assembly: Assembly) -> dict[str, Any]:
     digest = hashlib.sha256()
     for name in sorted(assembly.stored):
         digest.update(assembly.stored[name].flatten().view(torch.uint8).numpy().data)
-    return assembly.config.model_dump(mode="json", exclude={"changes"}) | {"weights_sha256": digest.hexdigest()}
+    own = assembly.config.model_dump(mode="json", exclude={"changes"}) | {"weights_sha256": digest.hexdigest()}
+    return own | ({"for_captures": identity(assembly.for_captures)} if assembly.for_captures else {})
 
 
-def current_tensors(assembly: Assembly) -> dict[str, Tensor]:
+def save(assembly: Assembly, folder: Path) -> None:
+    if assembly.for_captures is not None:
+        (folder / FOR_CAPTURES).mkdir()
+        save(assembly.for_captures, folder / FOR_CAPTURES)
+    write(folder, assembly.config, _current_tensors(assembly))
+
+
+def _current_tensors(assembly: Assembly) -> dict[str, Tensor]:
     """The stored tensors, with any change that was made to the loaded fusion or tokens."""
     tensors = dict(assembly.stored)
     if "network" in vars(assembly):

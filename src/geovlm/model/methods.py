@@ -13,7 +13,8 @@ from geovlm.model.config import ModelConfig
 
 METHODS = ("guide", "guide-on-demand", "geosense", "vgllm", "none")
 _GUIDE_LAYERS = 6
-_MODEL_OPTIONS = ("frames", "tokens_per_frame", "on_demand", "positions", "reference_frame")
+_FRAME_TOKENS = ("tokens_per_frame", "plain_tokens_per_frame")
+_MODEL_OPTIONS = ("frames", *_FRAME_TOKENS, "adapter_rank", "on_demand", "positions", "reference_frame")
 
 
 def configure(
@@ -32,8 +33,9 @@ def configure(
         "tokens_per_frame": backbone.tokens_per_frame,
         "positions": "grid" if backbone.grid_positions else "flat",
     } | {name: options.pop(name) for name in _MODEL_OPTIONS if name in options}
-    if backbone.square_frames and values["tokens_per_frame"] not in (side**2 for side in range(1, 65)):
-        raise InputError(f"{backbone.source.name} takes square frames, so tokens_per_frame must be a square number")
+    for name in _FRAME_TOKENS if backbone.square_frames else ():
+        if values.get(name) not in (None, *(side**2 for side in range(1, 65))):
+            raise InputError(f"{backbone.source.name} takes square frames, so {name} must be a square number")
 
     encoder = None
     if encoder_name is not None and method != "none":
@@ -51,7 +53,7 @@ def _fusion(method: str, backbone: Backbone, encoder: Encoder, options: dict[str
         "merge": backbone.merge,
         "hidden": options.pop("projector_hidden", 2 * encoder.width),
         "width": backbone.width,
-        "scale": backbone.token_scale,
+        "scale": options.pop("projector_scale", backbone.token_scale),
     }
     projector = ProjectorConfig.parse(sizes, "projector")
     # VG-LLM and GeoSense read the second to last layer; GUIDE anchors on the last.

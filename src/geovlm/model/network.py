@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from geovlm.backbones import Backbone, Parts, Sight
 from geovlm.backbones.attention import Span
 from geovlm.fusion import Fusion, Geometry
+from geovlm.fusion.adapter import Adapter
 from geovlm.model.config import ModelConfig
+from geovlm.runtime.scaling import changed
 
 ADDED_TOKENS = 3
-OWN_PREFIXES = ("fusion.", "tokens.")  # The names of what is not the backbone's.
+OWN_PREFIXES = ("fusion.", "tokens.", "adapters.")  # The names of what is not the backbone's.
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Pack:
     sight: Sight | None
     image_at: Tensor  # The places of the sight's tokens.
     geometry: Geometry | None
+    adapted: Tensor | None  # (tokens, 1) whether each is of a dialogue that has geometry, if any is.
 
 
 class AddedTokens(nn.Module):
@@ -45,6 +48,10 @@ def own_modules(config: ModelConfig, backbone: Backbone) -> nn.ModuleDict:
     modules = nn.ModuleDict()
     if config.fusion is not None:
         modules["fusion"] = config.fusion.build()
+    if config.adapter_rank:
+        widths = (heads * backbone.head_width for heads in (backbone.heads, backbone.key_heads))
+        sizes = backbone.width, config.adapter_rank, *widths
+        modules["adapters"] = nn.ModuleList(Adapter(*sizes) for _ in range(backbone.depth))
     if config.adds_tokens:
         modules["tokens"] = AddedTokens(backbone.width, backbone.token_scale, config.on_demand)
     return modules
@@ -57,6 +64,8 @@ class Network(nn.Module):
         self.connector, self.decoder, self.head = parts.connector, parts.decoder, parts.head
         self.fusion: Fusion = getattr(own, "fusion", Fusion())
         self.tokens: AddedTokens | None = getattr(own, "tokens", None)
+        self.adapters: nn.ModuleList = getattr(own, "adapters", nn.ModuleList())
+        self._has_fusion = "fusion" in own
 
     def forward(self, pack: Pack, keep: Tensor) -> Tensor:
         """Logits (len(keep), vocabulary) at the places `keep`. The trigger's, if any, comes last."""
@@ -71,8 +80,15 @@ class Network(nn.Module):
 
         positions = pack.positions[:, None] if self.backbone.grid_positions else pack.positions[:1]
         rotary = self.decoder.rotary_emb(hidden, positions)
+        adapted = pack.adapted if self._has_fusion else hidden.new_ones(1, 1)
         for number, layer in enumerate(self.decoder.layers):
-            hidden = layer(hidden[None], position_embeddings=rotary, attention_mask=None, spans=pack.spans)[0]
+            added: list[Tensor] = []
+            if self.adapters and adapted is not None:
+                stream, *added = self.adapters[number](hidden, adapted)
+                hidden = changed(hidden, stream)
+            hidden = layer(
+                hidden[None], position_embeddings=rotary, attention_mask=None, spans=pack.spans, added=added
+            )[0]
             if pack.geometry is not None:
                 hidden = self.fusion.after_layer(number, hidden, pack.geometry)
             if number < len(levels):

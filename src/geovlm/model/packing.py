@@ -19,8 +19,7 @@ from geovlm.runtime.devices import Placement
 class Features(Protocol):
     """A scene's frozen features. Each is asked for only if a prompt needs it."""
 
-    @property
-    def sight(self) -> Sight: ...
+    def sight(self, geometry: bool) -> Sight: ...
 
     @property
     def geometry(self) -> dict[int, Tensor]: ...
@@ -33,10 +32,11 @@ class Run:
     branch: int
     ids: np.ndarray  # (tokens,)
     positions: np.ndarray  # (3, tokens)
+    adapted: bool
 
     @classmethod
     def of(cls, branch: int, prompt: Prompt) -> "Run":
-        return cls(branch, prompt.ids[prompt.shared :], prompt.positions[:, prompt.shared :])
+        return cls(branch, prompt.ids[prompt.shared :], prompt.positions[:, prompt.shared :], prompt.adapted)
 
 
 class Packer:
@@ -45,6 +45,7 @@ class Packer:
         self.length = 0
         self._ids: list[np.ndarray] = []
         self._positions: list[np.ndarray] = []
+        self._adapted: list[bool] = []
         self._spans: list[Span] = []
         self._sights: list[Sight] = []
         self._image_at: list[np.ndarray] = []
@@ -56,31 +57,32 @@ class Packer:
         held = len(cache) if cache else 0
         offset = self.length - held
         if len(prompt.image_at) and not held:
-            self._sights.append(features.sight)
+            self._sights.append(features.sight(prompt.uses_geometry))
             self._image_at.append(prompt.image_at + offset)
         if prompt.uses_geometry:
             self._geometries.append(features.geometry)
             self._geometry_at.append(prompt.geometry_at + offset)
-        place = self._append(prompt.ids[held : prompt.shared], prompt.positions[:, held : prompt.shared])
+        place = self._append(
+            prompt.ids[held : prompt.shared], prompt.positions[:, held : prompt.shared], prompt.adapted
+        )
         if cache is not None:
             cache.owners = self._tensor(np.full(prompt.shared, SHARED))
-        if prompt.shared:
-            self._spans.append(Span(place, place, cache=cache))
+        if prompt.shared > held:
+            self._spans.append(Span(prompt.shared - held, cache=cache))
         return place
 
     def add_branches(self, runs: Sequence[Run], prefix: KeyValues | slice) -> list[slice]:
         """Add runs that grow from a cached prefix, or from the one that was just added."""
-        places = [self._append(run.ids, run.positions) for run in runs]
-        queries = slice(places[0].start, self.length)
+        places = [self._append(run.ids, run.positions, run.adapted) for run in runs]
         new = np.repeat([run.branch for run in runs], [len(run.ids) for run in runs])
         if isinstance(prefix, KeyValues):
             prefix.owners = torch.cat([prefix.owners, self._tensor(new)])
             mask = branch_mask(prefix.owners, len(new), self.placement.dtype)
-            self._spans.append(Span(queries, queries, mask, prefix))
+            self._spans.append(Span(len(new), mask, prefix))
         else:
             owners = self._tensor(np.append(np.full(prefix.stop - prefix.start, SHARED), new))
             mask = branch_mask(owners, len(new), self.placement.dtype)
-            self._spans.append(Span(queries, slice(prefix.start, self.length), mask))
+            self._spans.append(Span(len(new), mask, continues=prefix.stop > prefix.start))
         return places
 
     def finish(self) -> Pack:
@@ -98,9 +100,11 @@ class Packer:
             sight=sight,
             image_at=self._tensor(np.concatenate(self._image_at or [np.empty(0)])),
             geometry=geometry,
+            adapted=self._tensor(np.array(self._adapted))[:, None] > 0 if any(self._adapted) else None,
         )
 
-    def _append(self, ids: np.ndarray, positions: np.ndarray) -> slice:
+    def _append(self, ids: np.ndarray, positions: np.ndarray, adapted: bool) -> slice:
+        self._adapted += [adapted] * len(ids)
         self._ids.append(ids)
         self._positions.append(positions)
         self.length += len(ids)

@@ -26,6 +26,7 @@ class Prompt:
     image_at: np.ndarray  # The places of visual tokens.
     geometry_at: np.ndarray  # The places that receive geometry; empty when it is off.
     replies_at: np.ndarray  # The places of what the assistant wrote.
+    adapted: bool  # Geometry is on, even if there are no frames to have any.
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -42,6 +43,10 @@ class Prompt:
     @property
     def next_position(self) -> int:
         return int(self.positions[0, -1]) + 1
+
+    def to_first_reply_token(self) -> "Prompt":
+        end = self.replies_at[0] + 1
+        return replace(self, ids=self.ids[:end], positions=self.positions[:, :end], replies_at=self.replies_at[:1])
 
     def followed_by(self, ids: Sequence[int]) -> "Prompt":
         positions = np.tile(self.next_position + np.arange(len(ids)), (3, 1))
@@ -138,6 +143,8 @@ class Prompter:
                     writer.geometry += range(start, start + frames * per_frame, per_frame)
                     shared = writer.write(*[self._pad] * (frames * per_frame), self._end)
                 case Mark.TRIGGER if self.trigger is not None:
+                    if reply_start == len(writer.ids) and writer.text.isspace():
+                        writer.text = ""  # Without reasoning, the trigger is the reply's very first token.
                     writer.write(self.trigger)
                 case Mark.TRIGGER:
                     writer.text += f" {TRIGGER_TEXT}"
@@ -152,6 +159,7 @@ class Prompter:
             image_at=writer.places(writer.frames),
             geometry_at=writer.places(receivers),
             replies_at=np.array(replies, int),
+            adapted=geometry,
         )
 
     def require_room(self, prompt: Prompt, new_tokens: int = 0) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from geovlm.boxes.camera import moved
 from geovlm.encoders import Encoder
 from geovlm.media.frame import Frame, share_a_world
+from geovlm.media.markers import COLOURS, covered_by_marks
 from geovlm.model.canvas import Canvas
 
 
@@ -20,7 +21,7 @@ class Views:
         self._made: dict[tuple[bool, int], Tensor] = {}
 
     def at(self, patch: int, points: bool = False) -> Tensor:
-        """Pictures (frames, 3, H, W) in uint8, or point maps (frames, 6, H, W), of `patch` pixels a patch."""
+        """Pictures (frames, 3, H, W) in uint8, or point maps (frames, 10, H, W), of `patch` pixels a patch."""
         if (points, patch) not in self._made:
             images = [frame.image for frame in self.frames]
             self._made[points, patch] = self._point_maps(patch) if points else self.canvas.draw(images, patch)
@@ -28,18 +29,16 @@ class Views:
 
     @property
     def nbytes(self) -> int:
-        depths = sum(frame.depth.metres.nbytes for frame in self.frames if frame.depth)
-        pictures = sum(4 * frame.image.width * frame.image.height for frame in self.frames)
-        return depths + pictures + sum(made.nbytes for made in self._made.values())
+        return sum(made.nbytes for made in self._made.values())
 
     def of(self, encoder: Encoder) -> Tensor:
         return self.at(encoder.patch, encoder.needs_depth)
 
     def _point_maps(self, patch: int) -> Tensor:
-        """Each sample in its own camera, then in the first frame's, or without poses in its own again."""
+        """Each sample in its own camera, then in the first frame's, or without poses in its own again; then marks."""
         width, height = (side * patch for side in self.canvas.size)
         centres = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1) + 0.5
-        maps = np.zeros((len(self.frames), height, width, 6), np.float32)
+        maps = np.zeros((len(self.frames), height, width, 6 + len(COLOURS)), np.float32)
         origin = self.frames[0].pose if self.frames and share_a_world(self.frames) else None
         for number, (frame, size) in enumerate(zip(self.frames, self.canvas.frame_sizes, strict=True)):
             if frame.depth is not None:
@@ -47,5 +46,8 @@ class Views:
                 own = frame.points(shares * frame.image.size - 0.5)
                 first = own if origin is None or frame.pose is None else moved(own, np.linalg.inv(origin) @ frame.pose)
                 seen = ((shares > 0) & (shares < 1)).all(axis=-1) & (own[..., 2] > 0)
-                maps[number] = np.concatenate([own, first], axis=-1) * seen[..., None]
+                maps[number, ..., :6] = np.concatenate([own, first], axis=-1) * seen[..., None]
+                marks = covered_by_marks(frame.image, (size[0] * patch, size[1] * patch))
+                top, left = (height - marks.shape[0]) // 2, (width - marks.shape[1]) // 2
+                maps[number, top : top + marks.shape[0], left : left + marks.shape[1], 6:] = marks
         return torch.from_numpy(maps).permute(0, 3, 1, 2)

@@ -17,6 +17,7 @@ DTYPES = {
     "bf16": torch.bfloat16,
     "float16": torch.float16,
     "fp16": torch.float16,
+    "int8": torch.int8,  # For large linear layers. The rest is bfloat16.
 }
 _SMALL_MODEL_PARAMETERS = 1_000_000_000
 

@@ -14,6 +14,7 @@ from geovlm.files import PathLike
 from geovlm.settings import Settings
 
 _DESCRIPTIONS = ["*.json", "*.jinja", "*.txt", "README.md"]
+BUNDLED = {name: Path(__file__).parents[1] / "bundled" / name for name in ("small-video", "small-rgbd")}
 
 
 class Source(Settings):
@@ -25,9 +26,11 @@ class Source(Settings):
 
     @classmethod
     def find(cls, name: PathLike) -> "Source":
-        """Pin a local path, a hub id or `id@revision`. No weights are downloaded."""
+        """Pin a local path, a bundled model, a hub id or `id@revision`. No weights are downloaded."""
         if str(name) and (path := Path(name).expanduser()).exists():
             source = cls(name=str(path.resolve()))
+        elif name in BUNDLED:
+            source = cls(name=str(BUNDLED[str(name)]))
         else:
             repository, _, revision = str(name).partition("@")
             source = cls(name=repository, revision=_download(repository, revision or None, _DESCRIPTIONS).name)

@@ -1,6 +1,6 @@
-"""Linear layers for the cases in which torch's own are slow on a CPU."""
+"""Linear layers for the cases in which torch's own are slow."""
 
-import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,8 @@ from geovlm.runtime.devices import Placement
 
 _BLOCK_ELEMENTS = 2**21  # A widened block of the weight stays in the processor's cache.
 _FEWEST_WIDENED_ROWS = 4  # Below this the time goes into reading the weight, and widening only adds to it.
-_FEW_ROWS = range(2, 25)
+_FEWEST_ONEDNN_WEIGHTS = 2**16
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 class CpuLinear(nn.Linear):
@@ -31,12 +32,48 @@ class CpuLinear(nn.Linear):
         return torch.cat(blocks, dim=-1)
 
 
+class PatchLinear(nn.Conv3d):
+    """Qwen's towers convolve inputs of one kernel's size each. As a linear layer that is far faster."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.shape[2:] != self.kernel_size:
+            return super().forward(input)
+        output = F.linear(input.flatten(1), self.weight.flatten(1), self.bias)
+        return output[..., None, None, None]
+
+
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For a few rows, as in batched decoding, BLAS is up to twice as fast with the weight on the left."""
-    if math.prod(input.shape[:-1]) not in _FEW_ROWS:
+    if (
+        not _HAS_ONEDNN
+        or weight.numel() < _FEWEST_ONEDNN_WEIGHTS
+        or not input.numel()
+        or torch.is_autocast_enabled("cpu")
+    ):
         return F.linear(input, weight, bias)
-    output = (weight @ input.reshape(-1, input.shape[-1]).T).T.contiguous().view(*input.shape[:-1], -1)
-    return output if bias is None else output + bias
+    multiply = _OneDnnLinear.apply if torch.is_grad_enabled() else _onednn
+    return multiply(input.reshape(-1, input.shape[-1]), weight, bias).view(*input.shape[:-1], -1)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """torch multiplies float32 with MKL, which runs at half of oneDNN's speed on AMD's processors."""
+
+    @staticmethod
+    def forward(context: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(input if weight.requires_grad else None, weight)
+        return _onednn(input, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (input, weight), needed = context.saved_tensors, context.needs_input_grad
+        return (
+            _onednn(gradient, weight.T) if needed[0] else None,
+            _onednn(gradient.T, input.T) if needed[1] else None,
+            gradient.sum(dim=0) if needed[2] else None,
+        )
+
+
+def _onednn(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
 
 
 def is_emulated(placement: Placement) -> bool:
@@ -49,8 +86,10 @@ def is_emulated(placement: Placement) -> bool:
 
 
 def adapt_linears(module: nn.Module, placement: Placement) -> None:
-    """Leaves alone whatever has hardware of its own: accelerators, and CPUs with 16-bit arithmetic."""
-    if is_emulated(placement) or (placement.device.type == "cpu" and placement.dtype == torch.float32):
-        for layer in module.modules():
-            if type(layer) is nn.Linear:
-                layer.__class__ = CpuLinear
+    """Linear layers are left alone on hardware of their own: accelerators, and CPUs with 16-bit arithmetic."""
+    slow = is_emulated(placement) or (placement.device.type == "cpu" and placement.dtype == torch.float32)
+    for layer in module.modules():
+        if type(layer) is nn.Linear and slow:
+            layer.__class__ = CpuLinear
+        elif type(layer) is nn.Conv3d and not any(layer.padding) and not is_emulated(placement):
+            layer.__class__ = PatchLinear

@@ -6,11 +6,30 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 from transformers.utils import logging
 
+from geovlm.runtime.attention import attend_within
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.linear import adapt_linears
 from geovlm.runtime.tensors import TensorFiles, refuse_faults
+
+_ATTENTION = "geovlm-vision"
+
+
+def _vision_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """For (images, heads, patches, head_width)."""
+    if attention_mask is not None or module.is_causal:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    return attend_within(query, key, value, options["scaling"]).transpose(1, 2), None
+
+
+AttentionInterface.register(_ATTENTION, _vision_attention)
+AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
 
 
 @contextmanager
@@ -51,6 +70,7 @@ def load_stock(
             state_dict=unread,
             dtype=placement.dtype,
             device_map=placement.device,
+            attn_implementation=_ATTENTION,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )

@@ -112,7 +112,7 @@ class Worker:
     def _answers(self, questions: list[Question]) -> list[Any]:
         """If a batch fails, its halves are tried, so that a fault fails only its own request."""
         try:
-            return list(answer(self._assembly, questions))
+            return list(answer(questions))
         except Exception as error:
             if len(questions) == 1:
                 return [_refusal(error)]

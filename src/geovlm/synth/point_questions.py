@@ -10,6 +10,7 @@ from geovlm.boxes.camera import moved
 from geovlm.media.frame import Frame, share_a_world
 from geovlm.media.markers import COLOURS, Point
 from geovlm.synth.phrasing import Candidate
+from geovlm.synth.wordings import between, from_the_camera, marked
 
 _TRIES = 200
 _MARGIN = 0.07  # Of a frame's size, at its edges and between two points.
@@ -48,22 +49,16 @@ def point_questions(frames: Sequence[Frame], points: Sequence[Point]) -> Iterato
         for colour, point in zip(COLOURS, points, strict=False)
     }
     for colour, (_, place) in seen.items():
-        wordings = [
-            f"How far is the {colour} point from the camera, in meters?",
-            f"What is the distance from the camera to the {colour} point (in meters)?",
-            f"How many meters away is the {colour} dot?",
-            f"Estimate the distance to the spot marked in {colour}, in metres.",
-            f"In meters, how far away from me is the {colour} marker?",
-            f"Distance to the {colour} circle in m?",
-        ]
-        yield Candidate("point_distance", wordings, float(np.linalg.norm(place)), fields=fields)
+        wordings = from_the_camera(marked(colour))
+        yield Candidate("point_distance", wordings, float(np.linalg.norm(place)), unit="m", fields=fields)
 
     for (one, (frame, place)), (other, (other_frame, other_place)) in combinations(seen.items(), 2):
         near, far = np.linalg.norm(place), np.linalg.norm(other_place)
         if max(near, far) > 1.15 * min(near, far):
+            first, second = marked(one), marked(other)
             wordings = [
-                f"Which is closer to the camera, the {one} point or the {other} point?",
-                f"Is the {other} dot or the {one} dot nearer to me?",
+                f"Which is <closer|nearer> to <the camera|me>, {first} or {second}?",
+                f"Is {second} or {first} <closer|nearer><| to me| to the camera>?",
             ]
             yield Candidate("point_nearer", wordings, one if near < far else other, fields=fields)
         pose, other_pose = frames[frame].pose, frames[other_frame].pose
@@ -71,9 +66,5 @@ def point_questions(frames: Sequence[Frame], points: Sequence[Point]) -> Iterato
             place, other_place = moved(place, pose), moved(other_place, other_pose)
         elif frame != other_frame:
             continue
-        wordings = [
-            f"How far is the {one} point from the {other} point, in meters?",
-            f"What is the distance between the {other} and {one} points (in meters)?",
-            f"How many metres apart are the {one} dot and the {other} dot?",
-        ]
-        yield Candidate("point_separation", wordings, float(np.linalg.norm(place - other_place)), fields=fields)
+        separation = float(np.linalg.norm(place - other_place))
+        yield Candidate("point_separation", between(marked(one), marked(other)), separation, unit="m", fields=fields)

@@ -14,8 +14,9 @@ from geovlm.boxes import Box
 from geovlm.boxes.camera import moved
 from geovlm.media import Frame
 from geovlm.scoring import box_replies
+from geovlm.synth import wordings
 from geovlm.synth.furniture import BUILT
-from geovlm.synth.phrasing import Candidate
+from geovlm.synth.phrasing import Candidate, expanded
 from geovlm.synth.rooms import Room, Thing
 
 _CLEARLY_SEEN = 0.008  # The share of a frame that a thing must fill to be asked about,
@@ -62,41 +63,41 @@ class RoomQuestions:
         present = Counter(thing.label for thing in self.room.things)
         for label, count in Counter(self.room.things[number].label for number in self.seen).items():
             if count == present[label]:
-                wordings = [f"How many {label}(s) are in this room?", f"Count each {label} that you can see."]
-                yield Candidate("object_counting", wordings, count)
+                texts = [
+                    f"How many {label}(s) are in this room?",
+                    f"How many {label.replace('shelf', 'shelve')}s <are in|are there in> <this|the whole> room?",
+                    f"Count each {label} in the room.",
+                ]
+                yield Candidate("object_counting", texts, count)
         for label in self.only:
-            wordings = [
-                f"What is the longest dimension (length, width, or height) of the {label}, in centimeters?",
-                f"How big is the {label} along its longest side, in cm?",
-            ]
-            yield Candidate("object_size_estimation", wordings, round(100 * self._thing(label).box.size.max()))
+            size, name = self._thing(label).box.size, wordings.named(label)
+            yield Candidate("object_size_estimation", wordings.longest_side(name), size.max(), unit="cm")
+            if self.random.random() < 0.5:
+                yield Candidate("object_size_estimation", wordings.height(name), size[2], unit="cm")
         if len(self.poses) > 2:
-            wordings = [
-                "What is the size of this room (in square meters)?",
-                "How many square metres of floor has this room?",
-            ]
-            yield Candidate("room_size_estimation", wordings, float(self.room.size[:2].prod()))
+            yield Candidate("room_size_estimation", wordings.floor_area(), self.room.size[:2].prod(), unit="m2")
 
     def _distances(self) -> Iterator[Candidate]:
         gaps = {}
         for one, other in combinations(self.only, 2):
             gaps[one, other] = gaps[other, one] = gap(self._thing(one).box, self._thing(other).box)
-            wordings = [
-                f"Measuring from their closest points, how far apart are the {one} and the {other} (in meters)?",
-                f"How far is the {one} from the {other}, in meters?",
-                f"How many metres of space are between the {other} and the {one}?",
-            ]
             if gaps[one, other] > 0.2:
-                yield Candidate("object_abs_distance", wordings, gaps[one, other])
+                texts = wordings.between(wordings.named(one), wordings.named(other))
+                yield Candidate("object_abs_distance", texts, gaps[one, other], unit="m")
+        for label in self.only if len(self.poses) == 1 else ():
+            # With more frames there would be several cameras to measure from.
+            distance = math.dist(self.poses[0][:3, 3], self._thing(label).box.center)
+            texts = wordings.from_the_camera(wordings.named(label))
+            yield Candidate("object_camera_distance", texts, distance, unit="m")
         for label in self.only:
             others = self.random.permutation([other for other in self.only if other != label])[:4].tolist()
             nearest = sorted(others, key=lambda other: gaps[label, other])
             if len(nearest) > 1 and gaps[label, nearest[1]] > gaps[label, nearest[0]] + 0.25:
-                wordings = [
+                texts = [
                     f"Which of these objects is the closest to the {label}?",
                     f"What is nearest to the {label}?",
                 ]
-                yield Candidate("object_rel_distance", wordings, nearest[0], nearest[1:])
+                yield Candidate("object_rel_distance", texts, nearest[0], nearest[1:])
 
     def _directions(self) -> Iterator[Candidate]:
         triples = list(permutations(self.only, 3))
@@ -138,23 +139,25 @@ class RoomQuestions:
             order = [str(self.random.choice(firsts[frame])) for frame in sorted(firsts)[:4]]
             wrong = self.random.permutation([", ".join(other) for other in permutations(order)][1:])[:3].tolist()
             listed = ", ".join(sorted(order))
-            wordings = [
+            texts = [
                 f"In what order do these first appear in the video: {listed}?",
                 f"Sort by first appearance: {listed}.",
             ]
-            yield Candidate("obj_appearance_order", wordings, ", ".join(order), wrong)
+            yield Candidate("obj_appearance_order", texts, ", ".join(order), wrong)
 
     def _boxes(self) -> Iterator[Candidate]:
         def in_camera(box: Box, frame: int) -> list[float]:
-            return [round(number, 2) + 0 for number in box.transformed(np.linalg.inv(self.poses[frame])).to_numbers()]
+            seen = box.transformed(np.linalg.inv(self.poses[frame])).least_turned()
+            return [round(number, 2) + 0 for number in seen.to_numbers()]
 
         poses = {"cam2global": np.round(self.poses, 6).tolist(), "axis_align_matrix": np.eye(4).tolist()}
         for label, number in self.only.items():
             thing, frame = self._thing(label), int(self.shares[number].argmax())
-            names = [f"the {label}", *([f"the {thing.colour} {label}"] if thing.colour else [])]
+            names = [f"the {label}", wordings.named(label), *([f"the {thing.colour} {label}"] if thing.colour else [])]
             answer = json.dumps({"frame": frame, "bbox_3d": in_camera(thing.box, frame)})
             fields = {"frame_labels": True, "gt_bbox": thing.box.to_numbers(), **poses}
-            yield Candidate("locate", list(map(box_replies.locate_prompt, names)), answer, fields=fields, verbatim=True)
+            texts = [box_replies.locate_prompt(expanded(self.random, name)) for name in names]
+            yield Candidate("locate", texts, answer, fields=fields, verbatim=True)
         things = [self.room.things[number] for number in sorted(self.seen, key=lambda n: -self.shares[n].max())]
         for thing in things:
             prompt = box_replies.describe_prompt(moved(thing.box.center, np.linalg.inv(self.poses[0])).tolist())
@@ -175,5 +178,5 @@ class RoomQuestions:
         clear = {self.room.things[number].label for number in self.seen}
         for label in (kind.label for kind in BUILT):
             if label in clear or not self.glimpsed[label]:
-                wordings = [f"Is there a {label} in view?", f"Can you see a {label}?"]
-                yield Candidate("presence", wordings, "yes" if label in clear else "no")
+                texts = [f"Is there a {label} in view?", f"Can you see a {label}?"]
+                yield Candidate("presence", texts, "yes" if label in clear else "no")

@@ -45,7 +45,7 @@ class Room:
 
 def make_room(random: Generator, catalogue: Sequence[Sequence[Kind]]) -> Room:
     # Everything shares one scale as well as its own, so that no size can be known from the label alone.
-    scale = math.exp(random.uniform(-0.45, 0.4))
+    scale = math.exp(random.uniform(-0.4, 0.3))
     size = scale * random.uniform((3.2, 3.2, 2.4), (7.5, 6.5, 3.2))
     things: list[Thing] = []
     parts: list[tuple[trimesh.Trimesh, np.ndarray, int]] = []
@@ -122,7 +122,7 @@ def walk(random: Generator, room: Room, frames: int) -> list[np.ndarray]:
     towards = room.size / 2 - eye
     poses = []
     for yaw in math.atan2(towards[1], towards[0]) + np.linspace(-sweep / 2, sweep / 2, frames):
-        pitch, roll = random.uniform(0.05, 0.55), random.normal(0, 0.04)
+        pitch, roll = random.uniform(0.0, 0.6), random.normal(0, 0.04)
         forward = np.array([math.cos(yaw) * math.cos(pitch), math.sin(yaw) * math.cos(pitch), -math.sin(pitch)])
         level = np.array([math.sin(yaw), -math.cos(yaw), 0])
         right = math.cos(roll) * level + math.sin(roll) * np.cross(forward, level)

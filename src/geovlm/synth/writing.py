@@ -27,7 +27,7 @@ from geovlm.synth.room_questions import RoomQuestions
 from geovlm.synth.rooms import make_room, walk
 
 FORMAT_VERSION = 1
-_SIZES = ((640, 480), (640, 480), (640, 360), (540, 360), (480, 640))
+_SIZES = ((640, 480), (640, 480), (640, 360), (540, 360), (480, 640), (960, 720), (1280, 720))
 _FIELD_OF_VIEW = (55, 85)  # Degrees across the longer side.
 _WINDOW = 4  # A real scene's frames are drawn from this many times as many neighbours.
 
@@ -37,6 +37,8 @@ class SynthOptions(Settings):
     frames: int = Field(4, ge=1, le=64)
     seed: NonNegativeInt = 0
     each_type: PositiveInt = 2  # The most questions of one type on a scene.
+    rays: int = Field(640, ge=32, le=1280)  # Across a frame's longer side, and so the size of its depth.
+    noisy_depth: bool = False
     assets: Path | None = None
     capture: Path | None = None  # Ask about this real capture instead of rendering rooms.
     depth_scale: PositiveFloat | None = None
@@ -57,7 +59,7 @@ def synthesize(out: PathLike, **options: Any) -> Path:
         def make(number: int) -> tuple[Generator, str, list[Candidate]]:
             random, name = np.random.default_rng([chosen.seed, number]), f"scenes/{number:05}"
             if capture is None:
-                frames, candidates = _rendered(random, catalogue, chosen.frames, scratch / name)
+                frames, candidates = _rendered(random, catalogue, chosen, scratch / name)
             else:
                 frames, candidates = list(_drawn(random, capture, chosen)), []
             write_capture(scratch / name, frames)
@@ -76,13 +78,15 @@ def synthesize(out: PathLike, **options: Any) -> Path:
 
 
 def _rendered(
-    random: Generator, catalogue: Sequence[Sequence[Kind]], count: int, folder: Path
+    random: Generator, catalogue: Sequence[Sequence[Kind]], options: SynthOptions, folder: Path
 ) -> tuple[list[Frame], list[Candidate]]:
-    from geovlm.synth.rendering import render  # It needs the extra, which real captures do not.
+    from geovlm.synth.rendering import as_sensed, render  # It needs the extra, which real captures do not.
 
     room, size = make_room(random, catalogue), _SIZES[random.integers(len(_SIZES))]
     camera = Camera.from_fov(size, random.uniform(*_FIELD_OF_VIEW), "rendered", across=max(size))
-    frames, owners = zip(*render(random, room, camera, walk(random, room, count)), strict=True)
+    frames, owners = zip(*render(random, room, camera, walk(random, room, options.frames), options.rays), strict=True)
+    if options.noisy_depth:
+        frames = tuple(as_sensed(random, frame) for frame in frames)
     things = [{"label": one.label, "colour": one.colour, "bbox_3d": one.box.to_numbers()} for one in room.things]
     write_json(folder / "room.json", {"size": room.size.tolist(), "objects": things})
     return list(frames), list(RoomQuestions(random, room, frames, owners))

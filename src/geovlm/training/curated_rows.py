@@ -40,9 +40,11 @@ def _row(dataset: Dataset, entry: dict[str, Any], target: Path) -> dict[str, Any
     for number, exchange in enumerate(record.exchanges):
         messages.append(("human", _question(exchange.question)))
         if number == 0 and strategy == "A":
-            row["reasoning_by"] = "model" if entry["reasoning"] else "template"
-            thought = entry["reasoning"] or reasoning.stand_in(entry["row"])
-            messages += [("gpt", f"{thought} {TRIGGER_TEXT}"), ("human", _question(exchange.question, switch=True))]
+            thought = ""
+            if "reasoning" in entry:
+                row["reasoning_by"] = "model" if entry["reasoning"] else "template"
+                thought = f"{entry['reasoning'] or reasoning.stand_in(entry['row'])} "
+            messages += [("gpt", thought + TRIGGER_TEXT), ("human", _question(exchange.question, switch=True))]
         messages.append(("gpt", _text(exchange.answer or "")))
     return row | {"conversations": [{"from": role, "value": value} for role, value in messages]}
 

@@ -19,11 +19,11 @@ from geovlm.data.stream import Failed, Loaded, in_batches, scenes_for
 from geovlm.errors import InputError
 from geovlm.files import PathLike, write_text
 from geovlm.inference.encoded import EncodedScene
+from geovlm.inference.features import FeatureCache
 from geovlm.inference.options import AskOptions
 from geovlm.inference.sense import answer_each
 from geovlm.media import MAX_FRAMES
 from geovlm.model import checkpoint
-from geovlm.model.assembly import Assembly
 from geovlm.model.turns import Turn
 from geovlm.runs import Journal, claimed, require_ours
 from geovlm.runtime.devices import Device, DType
@@ -47,6 +47,8 @@ class CurationOptions(Settings):
     max_new_tokens: PositiveInt = 64
     tolerance: NonNegativeFloat = judge.DEFAULT_TOLERANCE
     rest_share: Share | None = None  # Of the rows on which geometry changes nothing, those that are kept.
+    reasoning: bool = True  # Whether a sentence leads up to each trigger.
+    cache: Path | None = None
     skip_bad_rows: bool = False
     seed: NonNegativeInt = 0
 
@@ -88,12 +90,13 @@ def curate(
     if assembly.config.fusion is None:
         raise InputError(f"{model}: it has no geometry, so there is nothing to compare")
     rule = FrameRule(chosen.frames or assembly.config.frames)
+    cache = FeatureCache(chosen.cache) if chosen.cache else None
     dataset.faults = ranks.on_first(lambda: (dataset.check_media(rule, assembly.needs_depth), dataset.faults)[1])
     if not chosen.skip_bad_rows:
         refuse(dataset.named_faults(), SKIPPING)
 
-    settings = chosen.model_dump(include={"frames", "max_new_tokens", "tolerance"})
-    settings |= {"model": checkpoint.identity(assembly), "dtype": str(assembly.placement.dtype), "data": dataset.hash}
+    settings = chosen.model_dump(include={"frames", "max_new_tokens", "tolerance", "reasoning"})
+    settings |= {"model": checkpoint.identity(assembly), "dtype": assembly.precision, "data": dataset.hash}
     with ExitStack() as held:
         ranks.on_first(lambda: held.enter_context(claimed(work, "curate", settings)))
         done = ranks.on_first(lambda: [entry["row"] for entry in Journal.of_all_ranks(work)])
@@ -101,18 +104,18 @@ def curate(
 
         def prepare(number: int) -> tuple[Shown, EncodedScene]:
             shown = Shown.of(dataset[number], rule)
-            return shown, EncodedScene(assembly, shown.frames)
+            return shown, EncodedScene(assembly, shown.frames, cache=cache)
 
         with progress("Curating", sum(map(len, scenes)), "row", shown=ranks.is_first) as bar:
             for batch in in_batches(dataset, scenes, prepare):
-                Journal.of_rank(work, ranks.rank).append(list(_judge(assembly, batch, chosen)))
+                Journal.of_rank(work, ranks.rank).append(list(_judge(batch, chosen)))
                 bar.update(len(batch))
         result = ranks.on_first(lambda: _conclude(dataset, work, target, chosen))
     ranks.on_first(lambda: shutil.rmtree(work))
     return result
 
 
-def _judge(assembly: Assembly, batch: Sequence[Loaded | Failed], options: CurationOptions) -> Iterator[dict[str, Any]]:
+def _judge(batch: Sequence[Loaded | Failed], options: CurationOptions) -> Iterator[dict[str, Any]]:
     """A journal entry for each row. A row of several exchanges is judged by its first."""
     yield from ({"row": row.number, "error": row.cause} for row in batch if isinstance(row, Failed))
     loaded = [row for row in batch if isinstance(row, Loaded)]
@@ -120,7 +123,7 @@ def _judge(assembly: Assembly, batch: Sequence[Loaded | Failed], options: Curati
     rows = list(filter(_sees, loaded))
     questions = [row.question for row in rows]
     off = AskOptions(geometry="off", max_new_tokens=options.max_new_tokens)
-    without, with_geometry = (answer_each(assembly, questions, one) for one in (off, off.replace(geometry="on")))
+    without, with_geometry = (answer_each(questions, one) for one in (off, off.replace(geometry="on")))
 
     needing = []
     for row, *answers in zip(rows, with_geometry, without, strict=True):
@@ -129,7 +132,7 @@ def _judge(assembly: Assembly, batch: Sequence[Loaded | Failed], options: Curati
             continue
         question, truth = row.question.turns[-1].text, row.record.exchanges[0].answer or ""
         quadrant = "".join("FT"[judge.is_right(question, truth, str(one), options.tolerance)] for one in answers)
-        if quadrant == NEEDED:
+        if quadrant == NEEDED and options.reasoning:
             needing.append(row)
         else:
             yield {"row": row.number, "quadrant": quadrant}
@@ -140,9 +143,7 @@ def _judge(assembly: Assembly, batch: Sequence[Loaded | Failed], options: Curati
         for row in needing
         for turns in [row.question.turns]
     ]
-    for row, thought in zip(
-        needing, answer_each(assembly, asked, off.replace(max_new_tokens=reasoning.TOKENS)), strict=True
-    ):
+    for row, thought in zip(needing, answer_each(asked, off.replace(max_new_tokens=reasoning.TOKENS)), strict=True):
         question, truth = row.question.turns[-1].text, row.record.exchanges[0].answer or ""
         own = None if isinstance(thought, InputError) else reasoning.usable(thought, question, truth)
         yield {"row": row.number, "quadrant": NEEDED, "reasoning": own}

@@ -3,7 +3,6 @@
 import copy
 import re
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -20,9 +19,8 @@ from geovlm.model.network import OWN_PREFIXES, Network, Pack
 from geovlm.runtime.linear import is_emulated
 from geovlm.runtime.ranks import Ranks
 from geovlm.runtime.tensors import TensorFiles, require_match
+from geovlm.training.optimizer import Optimizer
 from geovlm.training.recipe import Recipe
-
-_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Objective(nn.Module):
@@ -35,10 +33,10 @@ class Objective(nn.Module):
         logits = self.network(pack, keep).float()
         loss = F.cross_entropy(logits, targets, reduction="sum")
         # A pass may have no geometry or no frames, but every rank must reduce the same gradients.
-        optional = [self.network.fusion, self.network.tokens, self.network.connector]
-        for parameter in (parameter for module in optional if module is not None for parameter in module.parameters()):
-            if parameter.requires_grad:
-                loss = loss + 0 * parameter.flatten()[0]
+        optional = [self.network.fusion, self.network.tokens, self.network.adapters, self.network.connector]
+        weights = (weight for module in optional if module is not None for weight in module.parameters())
+        if torch.distributed.is_initialized() or pack.geometry is None:
+            loss = loss + 0 * sum(weight.flatten()[0] for weight in weights if weight.requires_grad)
         return loss, logits.argmax(dim=1)
 
 
@@ -63,7 +61,7 @@ class Learner:
         elif ranks.count > 1:
             self._objective = DistributedDataParallel(self._objective, gradient_as_bucket_view=True)
         self.trained = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
-        self._optimizer = torch.optim.AdamW(self._groups(), fused=True)
+        self._optimizer = Optimizer(self.trained, recipe)
 
     def _choose_trained(self) -> None:
         network, recipe = self.network, self.recipe
@@ -71,15 +69,16 @@ class Learner:
         network.connector = copy.deepcopy(network.connector).requires_grad_(recipe.train_connector)
         if recipe.train == "lora":
             self._add_lora()
+        own = ("tokens.head",) if recipe.train == "trigger" else OWN_PREFIXES
         for name, parameter in network.named_parameters():
             if name.startswith(OWN_PREFIXES):
                 parameter.data = self.assembly.stored[name].to(parameter.device, torch.float32, copy=True)
-            if name.startswith(OWN_PREFIXES) or (recipe.train == "full" and not name.startswith("connector.")):
+            if name.startswith(own) or (recipe.train == "full" and not name.startswith("connector.")):
                 parameter.requires_grad_()
             if parameter.requires_grad:
                 parameter.data = parameter.data.float()
         if not any(parameter.requires_grad for parameter in network.parameters()):
-            raise InputError("there is nothing to train: this model has no fusion")
+            raise InputError(f"there is nothing to train: this model has no {recipe.train}")
 
     def _add_lora(self) -> None:
         from peft import LoraConfig, inject_adapter_in_model  # Slow to import, and not every recipe needs it.
@@ -92,14 +91,6 @@ class Learner:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(recipe.seed)
             inject_adapter_in_model(config, layers)
-
-    def _groups(self) -> list[dict[str, Any]]:
-        recipe, groups = self.recipe, dict[tuple[float, float], list[Tensor]]()
-        for name, parameter in self.trained.items():
-            rate = recipe.rate if name.startswith(("decoder.", "head.")) else recipe.fusion_rate
-            rate = recipe.gate_rate if name == "fusion.alphas" else rate
-            groups.setdefault((rate, recipe.weight_decay if parameter.ndim > 1 else 0), []).append(parameter)
-        return [{"params": some, "peak": rate, "weight_decay": decay} for (rate, decay), some in groups.items()]
 
     def precision(self) -> AbstractContextManager:
         mixed = self._half and not is_emulated(self.assembly.placement)
@@ -123,10 +114,7 @@ class Learner:
         )
 
     def update(self, share_of_peak: float) -> None:
-        for group in self._optimizer.param_groups:
-            group["lr"] = group["peak"] * share_of_peak
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._optimizer.step(share_of_peak)
 
     def reshard(self) -> None:
         """FSDP keeps the outer weights gathered after a forward pass, until a backward pass or this."""
@@ -141,7 +129,7 @@ class Learner:
         """The trained weights, and on request the optimiser's state. Every rank calls it; the first gets it."""
         state = {}
         for name, parameter in self.trained.items():
-            held = {moment: self._optimizer.state[parameter][moment] for moment in _MOMENTS if moments}
+            held = {kind: self._optimizer.state(name)[kind] for kind in self._optimizer.kinds_of_state(name) if moments}
             for kind, tensor in (held | {"weight": parameter}).items():
                 whole = _whole(tensor.detach())
                 if self.ranks.is_first:
@@ -150,15 +138,13 @@ class Learner:
 
     @torch.no_grad()
     def restore(self, state: TensorFiles, step: int) -> None:
-        kinds = ("weight", *_MOMENTS)
-        require_match(
-            state.shapes, {f"{kind}/{n}": tuple(p.shape) for n, p in self.trained.items() for kind in kinds}, state.path
-        )
+        kinds = {name: ("weight", *self._optimizer.kinds_of_state(name)) for name in self.trained}
+        needed = {f"{kind}/{name}": tuple(self.trained[name].shape) for name in kinds for kind in kinds[name]}
+        require_match(state.shapes, needed, state.path)
         for name, parameter in self.trained.items():
-            weight, *moments = (_like(parameter, state[f"{kind}/{name}"]) for kind in kinds)
-            parameter.copy_(weight)
-            count = torch.tensor(float(step), device=parameter.device)
-            self._optimizer.state[parameter] = dict(zip(_MOMENTS, moments, strict=True)) | {"step": count}
+            held = {kind: _like(parameter, state[f"{kind}/{name}"]) for kind in kinds[name]}
+            parameter.copy_(held.pop("weight"))
+            self._optimizer.state(name).update(held, step=torch.tensor(float(step), device=parameter.device))
 
     def model_tensors(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """A checkpoint's tensors: those that this run started from, with what it has learned."""

@@ -9,6 +9,7 @@ import numpy as np
 from geovlm.data.dataset import Dataset, by_scene
 from geovlm.data.loading import FrameRule, Shown
 from geovlm.errors import InputError
+from geovlm.inference.encoded import EncodedScene
 from geovlm.model.assembly import Assembly
 from geovlm.runtime.ranks import Ranks
 from geovlm.training.examples import training_prompts
@@ -119,7 +120,7 @@ def _checked(dataset: Dataset, assembly: Assembly, rule: FrameRule, limit: int) 
             dataset.only_asking, "it ends by asking for geometry, which this model cannot do"
         )
     # Only rows that could be too long are tokenised. No canvas has twice the tokens that it aims for.
-    frame_tokens = 2 * config.tokens_per_frame * (1 + config.has_channel) + _TOKENS_AROUND_FRAME
+    frame_tokens = 2 * max(map(config.frame_tokens, (False, True))) * (1 + config.has_channel) + _TOKENS_AROUND_FRAME
     most_tokens = frames * frame_tokens + dataset.most_text_tokens * (1 + (config.layout == "geosense"))
     good = dataset.good
     for rows in by_scene(dataset.media, good[most_tokens[good] > limit]):
@@ -128,7 +129,7 @@ def _checked(dataset: Dataset, assembly: Assembly, rule: FrameRule, limit: int) 
             record = dataset[number]
             try:
                 shown = shown or Shown.of(record, rule)
-                grid = assembly.canvas([frame.image for frame in shown.frames]).grid
+                grid = EncodedScene(assembly, shown.frames).grid
                 prompts = training_prompts(assembly.prompter, record, shown, grid, config.fusion is not None)
                 if (length := max(map(len, prompts))) > limit:
                     raise InputError(f"it needs {length:,} tokens, and the limit is {limit:,}")

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from geovlm.data.loading import FrameRule, Shown
 from geovlm.errors import InputError, blame
+from geovlm.inference.encoded import EncodedScene
+from geovlm.inference.features import FeatureCache
 from geovlm.model.assembly import Assembly
 from geovlm.model.network import Pack
 from geovlm.model.packing import Packer, Run
 from geovlm.model.prompt import Prompt
 from geovlm.training.examples import training_prompts
-from geovlm.training.features import CachedScene, FeatureCache
 from geovlm.training.mix import Group
 
 
@@ -22,7 +23,7 @@ from geovlm.training.mix import Group
 class Tree:
     """Prompts that share one prefix."""
 
-    scene: CachedScene
+    scene: EncodedScene
     prompts: list[Prompt]
 
     def __len__(self) -> int:
@@ -35,20 +36,24 @@ class Loader:
     rule: FrameRule
     geometry_share: float
     cache: FeatureCache
+    trigger_only: bool = False  # Then only the first token of a reply without geometry teaches anything.
 
     def __call__(self, group: Group) -> list[Tree]:
         """Decode a group's frames and tokenise its rows. It reads no weights, so threads can run it ahead."""
         records = [group.dataset[number] for number in group.rows.tolist()]
         with blame(group.dataset.rows.place(int(group.rows[0])), InputError):
             shown = Shown.of(records[0], self.rule)
-            scene = CachedScene(self.assembly, shown.frames, self.cache)
-        scene.resize_ahead()
-        sharing: dict[object, list[Prompt]] = {}
+            scene = EncodedScene(self.assembly, shown.frames, cache=self.cache)
+        sharing: dict[tuple[bool, bytes], list[Prompt]] = {}
         for record, draw in zip(records, group.draws, strict=True):
-            for prompt in training_prompts(
-                self.assembly.prompter, record, shown, scene.grid, draw < self.geometry_share
-            ):
-                sharing.setdefault(prompt.prefix_key, []).append(prompt)
+            geometry = draw < self.geometry_share
+            for prompt in training_prompts(self.assembly.prompter, record, shown, scene.grid, geometry):
+                if not self.trigger_only:
+                    sharing.setdefault(prompt.prefix_key, []).append(prompt)
+                elif not prompt.uses_geometry:
+                    sharing.setdefault(prompt.prefix_key, []).append(prompt.to_first_reply_token())
+        for geometry in {geometry for geometry, _ in sharing}:
+            scene.resize_ahead(geometry)
         return [Tree(scene, prompts) for prompts in sharing.values()]
 
 
@@ -84,6 +89,6 @@ def pack(assembly: Assembly, trees: Sequence[Tree]) -> Pass:
             keep.append(places[prompt.replies_at - 1])
             targets.append(prompt.ids[prompt.replies_at])
     if not trees:
-        packer.add_branches([Run(0, np.zeros(1, int), np.zeros((3, 1), int))], slice(0, 0))
+        packer.add_branches([Run(0, np.zeros(1, int), np.zeros((3, 1), int), False)], slice(0, 0))
     kept, wanted = (torch.as_tensor(np.concatenate(part), device=assembly.device) for part in (keep, targets))
     return Pass(packer.finish(), kept, wanted, [prompt for tree in trees for prompt in tree.prompts])

@@ -47,15 +47,16 @@ class Recipe(Settings):
     max_tokens: PositiveInt | None = None  # A longer row is a bad row. By default, the model's context.
     geometry_share: Share | None = None  # Of the rows that do not say, those that get geometry.
 
-    train: Literal["lora", "full", "fusion"] = "lora"
+    train: Literal["lora", "full", "fusion", "trigger"] = "lora"
     train_connector: bool = False
     lora_rank: PositiveInt = 16
     lora_alpha: PositiveInt = 32
     lora_targets: tuple[str, ...] = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
     rate: PositiveFloat = 5e-4  # The language model's.
-    fusion_rate: PositiveFloat = 5e-4  # The projectors', token gates' and added tokens'.
+    fusion_rate: PositiveFloat = 5e-4  # The projectors', token gates', adapters' and added tokens'.
     gate_rate: PositiveFloat = 1e-2  # The layer gates'.
+    muon_rate: PositiveFloat | None = None  # If set, the fusion's and adapters' matrices learn by Muon, at this rate.
     weight_decay: NonNegativeFloat = 0.0
     max_gradient_norm: PositiveFloat | None = 1.0
     schedule: Literal["linear", "cosine", "constant"] = "linear"

@@ -12,13 +12,13 @@ from geovlm.data.dataset import SKIPPING, refuse
 from geovlm.data.loading import FrameRule
 from geovlm.errors import InputError
 from geovlm.files import PathLike, write_text
+from geovlm.inference.features import FeatureCache
 from geovlm.model import checkpoint
 from geovlm.model.assembly import Assembly
 from geovlm.runs import claimed, require_ours
 from geovlm.runtime.devices import Device
 from geovlm.runtime.progress import progress
 from geovlm.runtime.ranks import Ranks
-from geovlm.training.features import FeatureCache
 from geovlm.training.learner import Learner
 from geovlm.training.loop import loaded, run_batch, share_of_peak
 from geovlm.training.mix import Mix
@@ -47,7 +47,7 @@ def train(recipe: PathLike | None = None, *, out: PathLike, device: Device = Non
         refuse(mix.faults() + validation.faults(), SKIPPING)
 
     ranks = Ranks(device)
-    assembly = starting_model(plan, ranks.device)
+    assembly = starting_model(plan, mix, ranks.device)
     rule = FrameRule(
         plan.frames or assembly.config.frames, seconds_per_frame=plan.seconds_per_frame, fewest=plan.fewest_frames
     )
@@ -56,6 +56,8 @@ def train(recipe: PathLike | None = None, *, out: PathLike, device: Device = Non
     skipped = mix.faults() + validation.faults()
     if not plan.skip_bad_rows:
         refuse(skipped, SKIPPING)
+    if plan.train == "trigger" and any(dataset.longest_reasoning for dataset in mix.datasets):
+        raise InputError("a trigger alone cannot learn the reasoning in these rows; curate them with --no-reasoning")
     steps = plan.steps or max(plan.fewest_steps, math.ceil(plan.epochs * mix.steps_per_epoch()))
 
     settings = plan.identity() | {
@@ -66,7 +68,8 @@ def train(recipe: PathLike | None = None, *, out: PathLike, device: Device = Non
     }
     strategy = plan.strategy or ("fsdp" if os.environ.get("ACCELERATE_USE_FSDP") == "true" else "ddp")
     learner = Learner(assembly, plan, ranks, strategy)
-    loader = Loader(assembly, rule, _geometry_share(plan, assembly, mix), FeatureCache(plan.cache, plan.cache_gb * 1e9))
+    cache = FeatureCache(plan.cache, plan.cache_gb)
+    loader = Loader(assembly, rule, _geometry_share(plan, assembly, mix), cache, plan.train == "trigger")
     with ExitStack() as held:
 
         def claim() -> None:

@@ -11,7 +11,7 @@ from geovlm.training.mix import Mix
 from geovlm.training.recipe import Recipe
 
 
-def starting_model(recipe: Recipe, device: Device) -> Assembly:
+def starting_model(recipe: Recipe, mix: Mix, device: Device) -> Assembly:
     if recipe.model is None and (build := recipe.build):
         assembly = checkpoint.create(
             build.backbone, build.encoder, build.method, device, recipe.dtype, recipe.seed, **build.options
@@ -19,12 +19,25 @@ def starting_model(recipe: Recipe, device: Device) -> Assembly:
     else:
         source = None if recipe.model is None else Source.find(recipe.model)
         assembly = checkpoint.open_model(source, device, recipe.dtype)
+        if assembly.for_captures is not None and all(dataset.has_depth() for dataset in mix.datasets):
+            assembly = assembly.for_captures
+        assembly.for_captures, config = None, assembly.config
+        told_when = recipe.geometry_share is not None or any(dataset.decides_geometry for dataset in mix.datasets)
+        if config.trained and config.on_demand and config.adapter_rank and not config.has_channel and not told_when:
+            assembly = _always_on(assembly, recipe)
     if recipe.projector_from is not None:
         donor = checkpoint.open_model(Source.find(recipe.projector_from), "cpu")
         (ours, our_shapes), (theirs, their_shapes) = _input_projector(assembly), _input_projector(donor)
         require_match(their_shapes, our_shapes, f"{recipe.projector_from}: its projector does not fit")
         assembly.stored = {**assembly.stored, **{ours + name: donor.stored[theirs + name] for name in our_shapes}}
     return assembly
+
+
+def _always_on(assembly: Assembly, recipe: Recipe) -> Assembly:
+    """Rows that never ask for geometry would teach a model to stop asking, and so to leave its adapters unused."""
+    config = assembly.config.replace(method="guide", on_demand=False)
+    stored = {name: assembly.stored[name] for name in assembly.stored if not name.startswith("tokens.")}
+    return Assembly(config, assembly.backbone, assembly.encoder, stored, assembly.device, recipe.dtype)
 
 
 def _input_projector(assembly: Assembly) -> tuple[str, Shapes]:

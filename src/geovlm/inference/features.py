@@ -1,44 +1,47 @@
-"""Frozen features, kept for later epochs: a few in memory, and on request on disk."""
+"""Frozen features, kept for later epochs and runs: a few in memory, and on request on disk."""
 
 import hashlib
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock
 from torch import Tensor
 
-from geovlm.backbones import Sight
 from geovlm.errors import InputError, blame
 from geovlm.files import PARTIAL_SUFFIX, staged
-from geovlm.inference.encoded import EncodedScene
-from geovlm.media import Frame
-from geovlm.model.assembly import Assembly
 from geovlm.runtime.tensors import TensorFiles, save_tensors
 
 logger = logging.getLogger("geovlm")
 Tensors = dict[str, Tensor]
 _SUFFIX = ".features-v1"
 _MEMORY_BYTES = 2**30
+_MOST_WRITERS = 64
+DEFAULT_GB = 50
 
 
 class FeatureCache:
     """An epoch visits every scene in turn, so a full cache keeps what it has. It evicts only for older runs."""
 
-    def __init__(self, folder: Path | None, budget: float) -> None:
-        self._folder, self._budget = folder, budget
+    def __init__(self, folder: Path | None, gigabytes: float = DEFAULT_GB) -> None:
+        self._folder, self._budget = folder, gigabytes * 1e9
         self._memory: dict[str, Tensors] = {}
         self._memory_room = _MEMORY_BYTES
         self._started, self._full = time.time(), False
+        self._sure_room = 0.0  # What it may write before it looks at the folder again.
         if folder is not None:
             with blame(folder, OSError):
                 folder.mkdir(parents=True, exist_ok=True)
 
-    def get(self, key: str, compute: Callable[[], Tensors]) -> Tensors:
+    def get(self, view: Tensor, settings: object, compute: Callable[[], Tensors]) -> Tensors:
+        """Features are keyed by the very pixels (frames, channels, H, W) that an encoder is given."""
+        pixels = view.permute(0, 2, 3, 1).numpy()
+        digest = hashlib.sha256(repr((pixels.shape, settings)).encode())
+        digest.update(pixels.data)
+        key = digest.hexdigest()
         if key in self._memory:
             return self._memory[key]
         if (tensors := self._read(key)) is None:
@@ -70,6 +73,9 @@ class FeatureCache:
             logger.info(f"The feature cache in {self._folder} is full; other scenes are encoded each time.")
 
     def _make_room(self, folder: Path, size: int) -> bool:
+        self._sure_room -= size
+        if self._sure_room >= 0:
+            return True
         for abandoned in folder.glob(f".*{_SUFFIX}.*{PARTIAL_SUFFIX}"):  # Writers hold the lock, so they are dead.
             abandoned.unlink()
         entries = sorted(((path.stat(), path) for path in folder.glob(f"*{_SUFFIX}")), key=lambda e: e[0].st_mtime)
@@ -79,44 +85,9 @@ class FeatureCache:
                 break
             path.unlink()
             excess -= status.st_size
+        self._sure_room = -excess / _MOST_WRITERS
         return excess <= 0
 
 
 def _size(tensors: Tensors) -> int:
     return sum(tensor.nbytes for tensor in tensors.values())
-
-
-class CachedScene(EncodedScene):
-    """Its features are keyed by the very pixels that an encoder is given, and by that encoder."""
-
-    def __init__(self, assembly: Assembly, frames: Sequence[Frame], cache: FeatureCache) -> None:
-        super().__init__(assembly, frames)
-        self._cache = cache
-
-    @cached_property
-    def sight(self) -> Sight:
-        def compute() -> Tensors:
-            sight = self.assembly.see(self.views)
-            return {str(number): tensor for number, tensor in enumerate([sight.patches, *sight.levels])}
-
-        backbone = self.assembly.backbone
-        tensors = self._cache.get(
-            self._key(self.views.at(backbone.patch), backbone.weights.fingerprint, backbone.pixel_statistics), compute
-        )
-        patches, *levels = (tensors[str(number)] for number in range(len(tensors)))
-        return Sight(patches, tuple(levels))
-
-    @cached_property
-    def geometry(self) -> dict[int, Tensor]:
-        encoder, config = self.assembly.encoder, self.assembly.config
-        assert encoder is not None and config.fusion is not None
-        layers = sorted(config.fusion.encoder_layers)
-        key = self._key(self.views.of(encoder), encoder.fingerprint, layers, config.reference_frame)
-        tensors = self._cache.get(key, lambda: {str(k): v for k, v in self.assembly.sense(self.views).items()})
-        return {layer: tensors[str(layer)] for layer in layers}
-
-    def _key(self, view: Tensor, *settings: object) -> str:
-        pixels = view.permute(0, 2, 3, 1).numpy()
-        digest = hashlib.sha256(repr((pixels.shape, self.grid, self.assembly.placement.dtype, settings)).encode())
-        digest.update(pixels.data)
-        return digest.hexdigest()

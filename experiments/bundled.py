@@ -1,0 +1,70 @@
+"""Trains a bundled model, or their control, from nothing but seeds. The same command resumes it.
+
+python experiments/bundled.py small-rgbd|small-video|small-no-geometry --work DIR --assets DIR
+"""
+
+import argparse
+from pathlib import Path
+
+import geovlm
+import rooms
+from geovlm.model import checkpoint
+from geovlm.runtime.tensors import TensorFiles
+
+DTYPE = "bfloat16"
+_CURATED_SCENES = {"one": 24, "two": 6, "four": 14, "eight": 2}
+
+
+def trained(recipe, out, **overrides):
+    if not (out / checkpoint.CONFIG_FILE).exists():
+        geovlm.train(recipe, out=out, cache=out.parents[1] / "cache", **overrides)
+    return out
+
+
+def aligned(recipe, work, assets):
+    runs = work / "runs" / recipe.removeprefix("small-")
+    points = trained(recipe, Path(f"{runs}-points"), data=rooms.points_file(work, assets))
+    return trained(recipe, Path(f"{runs}-aligned"), model=points, data=rooms.training_file(work, assets))
+
+
+def curated(model, work, assets):
+    """Only rows on which geometry made the difference are kept: with so weak a backbone, most others are misses."""
+    if not (file := work / f"{model.name}-curated.jsonl").exists():
+        rows = [
+            row
+            for name, count in _CURATED_SCENES.items()
+            for row in rooms.synthesized(work, name)
+            if int(row["media"][-5:]) < count and row["question_type"] not in rooms.GENERAL + rooms.BOXES
+        ]
+        options = {"reasoning": False, "rest_share": 0, "max_new_tokens": 12, "cache": work / "cache"}
+        geovlm.curate(model, rooms.write_rows(work / "to-curate.jsonl", rows), file, dtype=DTYPE, **options)
+    return file
+
+
+def halved(model, folder):
+    """The model in bfloat16, in which it was trained to compute."""
+    tensors = TensorFiles.open(model / checkpoint.WEIGHTS_FILE)
+    folder.mkdir(parents=True, exist_ok=True)
+    checkpoint.write(folder, checkpoint.read_config(model), {name: one.bfloat16() for name, one in tensors.items()})
+    return folder
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("recipe", choices=["small-rgbd", "small-video", "small-no-geometry"])
+    parser.add_argument("--work", type=Path, required=True, help="for the data, the runs and 30 GB of features")
+    parser.add_argument("--assets", type=Path, help="a folder of meshes for `geovlm synth`")
+    arguments = parser.parse_args()
+    recipe, work, assets = arguments.recipe, arguments.work.resolve(), arguments.assets
+
+    model = aligned(recipe, work, assets)
+    if recipe != "small-no-geometry":
+        import general  # It needs scikit-image.
+
+        data = [curated(model, work, assets), general.deciding_file(work, DTYPE)]
+        model = trained("small-perception", model.with_name(f"{model.name}-perception"), model=model, data=data)
+    print(halved(model, work / recipe))
+
+
+if __name__ == "__main__":
+    main()

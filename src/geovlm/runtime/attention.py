@@ -1,0 +1,110 @@
+"""Softmax attention, by whichever route is fastest on the device."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+
+_BLOCK_SCORES = 2**21  # Of this many, a block stays in the processor's cache.
+_FEWEST_ROWS = 64
+_MOST_KEPT_SCORES = 2**26  # The backward pass needs every block. Past this, the fused kernel's thrift matters more.
+_FEWEST_SCORES = 2**18
+# The fused kernel keeps its scores in float32. Rounding scores that cannot exceed this changes the result by under 1%.
+_LARGEST_ROUNDED_SCORE = 128
+_LARGEST_UNSHIFTED_SCORE = 64  # Its exponential, summed over any sequence, is far inside float32's range.
+
+Mix = Callable[[Tensor, Tensor, Tensor, float, Tensor | None], Tensor]
+
+
+@cache
+def has_bfloat16_arithmetic() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None = None, causal: bool = False
+) -> Tensor:
+    """(groups, heads, queries, width) over (heads, keys, width): each group of query heads shares the keys.
+
+    `mask` (queries, keys) is added to the scores. With `causal`, the queries are the last of the keys.
+    """
+    groups, _, queries, _ = query.shape
+    if mix := _faster_mix(query, key, value, scale, masked=causal or mask is not None):
+        return _in_blocks(mix, query.to(value.dtype), key.to(value.dtype), value, scale, mask, causal)
+    if causal and queries != key.shape[1]:
+        mask, causal = causal_lower_right(queries, key.shape[1]), False
+    # As a batch, the groups suit every fused kernel, and nothing is copied.
+    key, value = key.expand(groups, -1, -1, -1), value.expand(groups, -1, -1, -1)
+    return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal, scale=scale)
+
+
+def attend_within(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """(sequences, heads, tokens, width), where each token sees all of its own sequence."""
+    if not query.is_cpu:
+        return F.scaled_dot_product_attention(query, key, value, scale=scale)
+    return attend(query.flatten(0, 1)[None], key.flatten(0, 1), value.flatten(0, 1), scale).view(query.shape)
+
+
+def _faster_mix(query: Tensor, key: Tensor, value: Tensor, scale: float, masked: bool) -> Mix | None:
+    """On a CPU the fused kernel multiplies bfloat16 at the speed of float32, and its backward pass is slower still."""
+    if not (query.is_cpu and value.dtype == torch.bfloat16 and has_bfloat16_arithmetic()):
+        return None
+    learning = query.requires_grad or key.requires_grad or value.requires_grad
+    scores = query.shape[:3].numel() * key.shape[1]
+    if scores > _MOST_KEPT_SCORES if learning else scores < _FEWEST_SCORES:
+        return None
+    longest_queries, longest_keys = (torch.linalg.vector_norm(part.detach(), dim=-1) for part in (query, key))
+    bound = scale * float((longest_queries.amax(dim=(0, 2)) * longest_keys.amax(dim=1)).max())
+    if not bound <= _LARGEST_ROUNDED_SCORE:
+        return None
+    return _by_softmax if masked or learning or bound > _LARGEST_UNSHIFTED_SCORE else _by_powers
+
+
+def _in_blocks(
+    mix: Mix, query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None, causal: bool
+) -> Tensor:
+    groups, _, queries, _ = query.shape
+    keys = key.shape[1]
+    rows = min(queries, max(_FEWEST_ROWS, _BLOCK_SCORES // (groups * keys)))
+    together = max(1, _BLOCK_SCORES // (groups * rows * keys))
+    if causal:
+        mask = query.new_full((queries, keys), -torch.inf).triu(keys - queries + 1)
+
+    outputs = []
+    for some, own_keys, own_values in zip(
+        query.transpose(0, 1).split(together), key.split(together), value.split(together), strict=True
+    ):
+        blocks = []
+        for number, block in enumerate(some.split(rows, dim=2)):
+            start = number * rows
+            seen = keys - queries + start + block.shape[2] if causal else keys
+            own_mask = None if mask is None else mask[start : start + rows, :seen]
+            blocks.append(mix(block, own_keys[:, :seen], own_values[:, :seen], scale, own_mask))
+        outputs.append(_joined(blocks, 2))
+    return _joined(outputs, 0).transpose(0, 1)
+
+
+def _joined(parts: list[Tensor], dim: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
+
+
+def _scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
+    """(heads, groups, queries, width) and (heads, keys, width) to (heads, groups * queries, keys)."""
+    return torch.baddbmm(query.new_zeros(()), query.flatten(1, 2), key.mT, beta=0, alpha=scale)
+
+
+def _by_softmax(query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None) -> Tensor:
+    scores = _scores(query, key, scale)
+    if mask is not None:
+        scores = (scores.unflatten(1, query.shape[1:3]) + mask).flatten(1, 2)
+    return (scores.softmax(dim=2) @ value).view(query.shape)
+
+
+def _by_powers(query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None) -> Tensor:
+    """One pass over the scores in place of softmax's three: the division comes after the values are mixed."""
+    weights = _scores(query, key, scale * math.log2(math.e)).exp2_()
+    return (weights @ value).div_(weights.sum(dim=2, keepdim=True)).view(query.shape)

@@ -1,0 +1,81 @@
+"""The faster routes against plain arithmetic."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import plain_vggt
+from conftest import BACKBONES, first_logits, pictures
+from geovlm.encoders import open_encoder, vggt_block
+from geovlm.runtime import attention, int8
+from geovlm.runtime.devices import Placement
+from geovlm.runtime.hub import Source
+from geovlm.runtime.linear import adapt_linears
+
+CPU = torch.device("cpu")
+
+
+def error(found, expected):
+    return float((found.detach() - expected.detach()).norm() / expected.detach().norm())
+
+
+@pytest.mark.parametrize("learning", [False, True])
+@pytest.mark.parametrize("form", ["whole", "causal", "continued", "masked", "huge scores", "large scores"])
+def test_bfloat16_attention(monkeypatch, form, learning):
+    monkeypatch.setattr(attention, "has_bfloat16_arithmetic", lambda: True)
+    monkeypatch.setattr(attention, "_BLOCK_SCORES", 2**15)
+    torch.manual_seed(0)
+    queries, keys = (150 if form in ("continued", "masked") else 330), 330
+    query, key, value = torch.randn(2, 3, queries, 16), torch.randn(3, keys, 16), torch.randn(3, keys, 16)
+    # Keys with a large common part, as Qwen's have, give scores that 16 bits cannot hold.
+    key[..., 0] += {"huge scores": 3000, "large scores": 60}.get(form, 0)
+    visible = torch.ones(queries, keys, dtype=torch.bool)
+    visible = {"masked": torch.rand(queries, keys) < 0.5}.get(form, visible)
+    visible = visible.tril(keys - queries) if (causal := form in ("causal", "continued")) else visible
+    mask = torch.zeros(queries, keys).masked_fill(~visible, -torch.inf)
+
+    halves = [part.bfloat16().requires_grad_(learning) for part in (query, key, value)]
+    wide = [part.detach().double().requires_grad_() for part in halves]
+    found = attention.attend(*halves, 0.25, mask.bfloat16() if form == "masked" else None, causal)
+    expected = (wide[0] @ wide[1].mT * 0.25 + mask).softmax(dim=-1) @ wide[2]
+    assert error(found, expected) < (0.04 if form == "large scores" else 0.01)
+    if learning and "scores" not in form:
+        for output in (found, expected):
+            (output * value[:, :queries]).sum().backward()
+        assert max(error(ours.grad, exact.grad) for ours, exact in zip(halves, wide, strict=True)) < 0.02
+
+
+@pytest.mark.parametrize("rows", [(1,), (2, 37), (0,)])
+def test_float32_linear_layers_and_their_gradients(rows):
+    torch.manual_seed(0)
+    layer, input = nn.Linear(300, 400), torch.randn(*rows, 300, requires_grad=True)
+    adapt_linears(layer, Placement(CPU, torch.float32))
+    found, expected = (
+        (output, *torch.autograd.grad(output.square().sum(), [input, layer.weight, layer.bias]))
+        for output in (layer(input), F.linear(input, layer.weight, layer.bias))
+    )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("chunk", [1, 25, 1000])
+def test_vggt_in_chunks_equals_the_plain_one(base, monkeypatch, chunk):
+    monkeypatch.setitem(vggt_block._CHUNK_TOKENS, "cpu", chunk)
+    encoder = open_encoder(Source.find(base("vggt-tiny"))).load(Placement(CPU, torch.float32), 7)
+    images = torch.rand(5, 3, 28, 42, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(list(encoder(images, range(8)).values()), plain_vggt.all_layers(encoder, images))
+
+
+@pytest.mark.skipif(not int8.has_int8_arithmetic(CPU), reason="needs a CPU with VNNI")
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_int8_is_close_to_bfloat16(tiny, monkeypatch, backbone):
+    monkeypatch.setattr(int8, "_FEWEST_WEIGHTS", 1)
+    exact, lossy = (first_logits(tiny(backbone, dtype=one).scene(pictures()), "Far?") for one in ("bfloat16", "int8"))
+    assert 0 < error(lossy.float(), exact.float()) < 0.15
+
+
+def test_int8_takes_the_plain_path_on_other_hardware(tiny, monkeypatch):
+    monkeypatch.setattr("geovlm.model.assembly.has_int8_arithmetic", lambda device: False)
+    monkeypatch.setattr(int8, "_FEWEST_WEIGHTS", 1)
+    exact, asked = (first_logits(tiny(dtype=one).scene(pictures()), "Far?") for one in ("bfloat16", "int8"))
+    assert exact.equal(asked)
