@@ -1,6 +1,6 @@
-"""Trains a bundled model, or their control, from nothing but seeds. The same command resumes it.
+"""Trains a bundled model, or its control without geometry, from nothing but seeds. The same command resumes it.
 
-python experiments/bundled.py small-rgbd|small-video|small-no-geometry --work DIR --assets DIR
+python experiments/bundled.py rgbd|video|rgbd-control|video-control --work DIR --assets DIR
 """
 
 import argparse
@@ -21,10 +21,13 @@ def trained(recipe, out, **overrides):
     return out
 
 
-def aligned(recipe, work, assets):
-    runs = work / "runs" / recipe.removeprefix("small-")
-    points = trained(recipe, Path(f"{runs}-points"), data=rooms.points_file(work, assets))
-    return trained(recipe, Path(f"{runs}-aligned"), model=points, data=rooms.training_file(work, assets))
+def aligned(name, work, assets):
+    """First on distances to points alone, then on every type."""
+    recipe = "small-no-geometry" if name.endswith("control") else f"small-{name}"
+    first, runs = "small-no-geometry" if name.endswith("control") else "small-rgbd", work / "runs"
+    points = trained(first, runs / f"{first.removeprefix('small-')}-points", data=rooms.points_file(work, assets))
+    data = rooms.training_file(work, assets, from_colour=name.startswith("video"))
+    return trained(recipe, runs / f"{name}-aligned", model=points, data=data)
 
 
 def curated(model, work, assets):
@@ -51,19 +54,19 @@ def halved(model, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("recipe", choices=["small-rgbd", "small-video", "small-no-geometry"])
-    parser.add_argument("--work", type=Path, required=True, help="for the data, the runs and 30 GB of features")
+    parser.add_argument("name", choices=["rgbd", "video", "rgbd-control", "video-control"])
+    parser.add_argument("--work", type=Path, required=True, help="for the data, the runs and 20 GB of features")
     parser.add_argument("--assets", type=Path, help="a folder of meshes for `geovlm synth`")
     arguments = parser.parse_args()
-    recipe, work, assets = arguments.recipe, arguments.work.resolve(), arguments.assets
+    name, work, assets = arguments.name, arguments.work.resolve(), arguments.assets
 
-    model = aligned(recipe, work, assets)
-    if recipe != "small-no-geometry":
+    model = aligned(name, work, assets)
+    if not name.endswith("control"):
         import general  # It needs scikit-image.
 
         data = [curated(model, work, assets), general.deciding_file(work, DTYPE)]
         model = trained("small-perception", model.with_name(f"{model.name}-perception"), model=model, data=data)
-    print(halved(model, work / recipe))
+    print(halved(model, work / f"small-{name}"))
 
 
 if __name__ == "__main__":

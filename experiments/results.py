@@ -29,8 +29,8 @@ def _rendered(work, test, model, controls):
 
 
 def _controls(work, model):
-    trained = work / "small-no-geometry"
-    return {f"{model}-on-demand": (model, {})} | ({"no-geometry": (trained, {})} if trained.exists() else {})
+    trained = work / f"{model}-control"
+    return {f"{model}-on-demand": (model, {})} | ({trained.name: (trained, {})} if trained.exists() else {})
 
 
 def rgbd(work, test, media):

@@ -3,13 +3,18 @@
 from geovlm.encoders import measured
 from geovlm.encoders.base import Encoder, PretrainedEncoder
 from geovlm.encoders.dinov2 import Dinov2Encoder
+from geovlm.encoders.estimated import EstimatedEncoder
 from geovlm.encoders.vggt import VggtEncoder
 from geovlm.errors import InputError
 from geovlm.files import PathLike
 from geovlm.runtime.hub import Source
 from geovlm.runtime.tensors import TensorFiles
 
-ENCODERS: dict[str, type[PretrainedEncoder]] = {"VGGT": VggtEncoder, "DINOv2": Dinov2Encoder}
+ENCODERS: dict[str, type[PretrainedEncoder]] = {
+    "VGGT": VggtEncoder,
+    "DINOv2": Dinov2Encoder,
+    "dinov2-depth": EstimatedEncoder,
+}
 
 
 def find_encoder(name: PathLike) -> Source:

@@ -32,8 +32,7 @@ class Dinov2Encoder(PretrainedEncoder):
 
     @staticmethod
     def recognises(tensors: TensorFiles) -> bool:
-        config = tensors.folder / "config.json"
-        return config.is_file() and read_json(config).get("model_type") == "dinov2"
+        return tensors.model_type == "dinov2"
 
     def load(self, placement: Placement, last_layer: int) -> EncoderModule:
         stock = load_stock(Dinov2Model, self.tensors, self.config, placement)

@@ -18,11 +18,11 @@ from geovlm.model.config import ModelConfig
 from geovlm.model.methods import configure
 from geovlm.model.network import OWN_PREFIXES, own_modules
 from geovlm.runtime.devices import Device, DType
-from geovlm.runtime.hub import BUNDLED, Source
+from geovlm.runtime.hub import FOR_CAPTURES, FOR_VIDEO, Source
 from geovlm.runtime.tensors import TensorFiles, require_match, save_tensors, shapes_of
 
 CONFIG_FILE, WEIGHTS_FILE = "geovlm.json", "geovlm.safetensors"
-FOR_CAPTURES = "for-captures"  # A folder with another model, which takes the scenes that have depth.
+SECOND_FOLDER = "for-captures"  # It holds another model, which takes the scenes that have depth.
 FORMAT_VERSION = 1
 DEFAULT_BACKBONE, DEFAULT_ENCODER = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "facebook/dinov2-small"
 
@@ -50,10 +50,10 @@ def open_model(
 ) -> Assembly:
     """One of our checkpoints, a published one, a plain backbone, or the default model."""
     overrides: dict[str, Any] = {} if positions is None else {"positions": positions}
-    folder = BUNDLED["small-video"] if source is None else source.folder()
-    assembly = _open(source or Source(name=str(folder)), None, device, dtype, overrides)
-    if (second := BUNDLED["small-rgbd"] if source is None else folder / FOR_CAPTURES).is_dir():
-        assembly.pair_with(_open(Source(name=str(second)), assembly.backbone, device, dtype, overrides))
+    assembly = _open(source or Source(name=FOR_VIDEO), None, device, dtype, overrides)
+    if source is None or (source.folder() / SECOND_FOLDER).is_dir():
+        second = Source(name=FOR_CAPTURES if source is None else str(source.folder() / SECOND_FOLDER))
+        assembly.pair_with(_open(second, assembly.backbone, device, dtype, overrides))
     return assembly
 
 
@@ -96,8 +96,8 @@ def identity(assembly: Assembly) -> dict[str, Any]:
 
 def save(assembly: Assembly, folder: Path) -> None:
     if assembly.for_captures is not None:
-        (folder / FOR_CAPTURES).mkdir()
-        save(assembly.for_captures, folder / FOR_CAPTURES)
+        (folder / SECOND_FOLDER).mkdir()
+        save(assembly.for_captures, folder / SECOND_FOLDER)
     write(folder, assembly.config, _current_tensors(assembly))
 
 

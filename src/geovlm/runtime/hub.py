@@ -14,11 +14,13 @@ from geovlm.files import PathLike
 from geovlm.settings import Settings
 
 _DESCRIPTIONS = ["*.json", "*.jinja", "*.txt", "README.md"]
-BUNDLED = {name: Path(__file__).parents[1] / "bundled" / name for name in ("small-video", "small-rgbd")}
+_BUNDLED = Path(__file__).parents[1] / "bundled"
+FOR_VIDEO, FOR_CAPTURES = "small-video", "small-rgbd"
+_BUNDLED_NAMES = (FOR_VIDEO, FOR_CAPTURES, "dinov2-depth")
 
 
 class Source(Settings):
-    """Where weights come from: a hub id at a commit, or an absolute local path."""
+    """Where weights come from: a hub id at a commit, an absolute local path, or the name of a bundled folder."""
 
     name: str
     revision: str | None = None
@@ -29,8 +31,8 @@ class Source(Settings):
         """Pin a local path, a bundled model, a hub id or `id@revision`. No weights are downloaded."""
         if str(name) and (path := Path(name).expanduser()).exists():
             source = cls(name=str(path.resolve()))
-        elif name in BUNDLED:
-            source = cls(name=str(BUNDLED[str(name)]))
+        elif name in _BUNDLED_NAMES:
+            source = cls(name=str(name))
         else:
             repository, _, revision = str(name).partition("@")
             source = cls(name=repository, revision=_download(repository, revision or None, _DESCRIPTIONS).name)
@@ -44,7 +46,7 @@ class Source(Settings):
         """The local path, with the small files and those that match the patterns `weights`."""
         if self.revision is not None:
             return _pinned(self.name, self.revision, weights)
-        if not (path := Path(self.name)).exists():
+        if not (path := _BUNDLED / self.name if self.name in _BUNDLED_NAMES else Path(self.name)).exists():
             raise InputError(f"{path}: the base weights of this model are no longer there")
         return path
 

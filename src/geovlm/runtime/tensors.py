@@ -32,6 +32,11 @@ class TensorFiles(Mapping[str, Tensor]):
     def folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
 
+    @property
+    def model_type(self) -> object:
+        """As the config beside the tensors names it, if there is one."""
+        return read_json(config).get("model_type") if (config := self.folder / "config.json").is_file() else None
+
     @classmethod
     def of(cls, source: Source) -> "TensorFiles":
         """The weights of a model: safetensors where it has them, or else `model.pt`."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import trimesh
@@ -109,23 +110,42 @@ def _reach(box: Box) -> np.ndarray:
 
 def walk(random: Generator, room: Room, frames: int) -> list[np.ndarray]:
     """Camera-to-world poses of someone who steps about while turning to take the room in."""
-
-    def is_free(eye: np.ndarray) -> bool:
-        inside = (eye > 0.1 * room.size).all() and (eye < 0.9 * room.size).all()
-        return bool(inside) and all(
-            (np.abs(eye - one.box.center) > _reach(one.box) + _CAMERA_CLEARANCE).any() for one in room.things
-        )
-
+    is_free = partial(_is_free, room)
     starts = random.uniform((0.1, 0.1, 0.4), (0.9, 0.9, 0.65), (100, 3)) * room.size
     eye = next(filter(is_free, starts), room.size * (0.5, 0.5, 0.97))
     sweep = random.choice((-1, 1)) * min(2 * math.pi, frames * random.uniform(0.45, 0.85)) * (frames - 1) / frames
     towards = room.size / 2 - eye
     poses = []
     for yaw in math.atan2(towards[1], towards[0]) + np.linspace(-sweep / 2, sweep / 2, frames):
-        pitch, roll = random.uniform(0.0, 0.6), random.normal(0, 0.04)
-        forward = np.array([math.cos(yaw) * math.cos(pitch), math.sin(yaw) * math.cos(pitch), -math.sin(pitch)])
-        level = np.array([math.sin(yaw), -math.cos(yaw), 0])
-        right = math.cos(roll) * level + math.sin(roll) * np.cross(forward, level)
-        poses.append(np.vstack([np.column_stack([right, np.cross(forward, right), forward, eye]), (0, 0, 0, 1)]))
+        poses.append(_pose(eye, yaw, random.uniform(0.0, 0.6), random.normal(0, 0.04)))
         eye = next(filter(is_free, eye + random.normal(0, (0.3, 0.3, 0.04), (_TRIES, 3))), eye)
     return poses
+
+
+def close_up(random: Generator, room: Room, pose: np.ndarray) -> np.ndarray:
+    """The pose of someone who has walked from there up to a thing, and looks at it."""
+    thing = room.things[random.integers(len(room.things))].box
+    target = thing.center + random.uniform(-0.4, 0.4, 3) * _reach(thing)
+    eye, towards = pose[:3, 3].copy(), (target - pose[:3, 3]) * (1, 1, 0)
+    left = float(np.linalg.norm(towards))
+    for steps in np.arange(left - random.uniform(0.5, 1.6), 0, -0.1):
+        if _is_free(room, nearer := eye + steps * towards / left):
+            eye = nearer
+            break
+    x, y, z = target - eye
+    pitch = min(0.9, math.atan2(-z, math.hypot(x, y)) + random.normal(-0.1, 0.12))
+    return _pose(eye, math.atan2(y, x) + random.normal(0, 0.2), pitch, random.normal(0, 0.06))
+
+
+def _is_free(room: Room, eye: np.ndarray) -> bool:
+    inside = (eye > 0.1 * room.size).all() and (eye < 0.9 * room.size).all()
+    return bool(inside) and all(
+        (np.abs(eye - one.box.center) > _reach(one.box) + _CAMERA_CLEARANCE).any() for one in room.things
+    )
+
+
+def _pose(eye: np.ndarray, yaw: float, pitch: float, roll: float) -> np.ndarray:
+    forward = np.array([math.cos(yaw) * math.cos(pitch), math.sin(yaw) * math.cos(pitch), -math.sin(pitch)])
+    level = np.array([math.sin(yaw), -math.cos(yaw), 0])
+    right = math.cos(roll) * level + math.sin(roll) * np.cross(forward, level)
+    return np.vstack([np.column_stack([right, np.cross(forward, right), forward, eye]), (0, 0, 0, 1)])

@@ -24,7 +24,7 @@ from geovlm.synth.furniture import Kind
 from geovlm.synth.phrasing import Candidate, Phraser
 from geovlm.synth.point_questions import choose_points, point_questions
 from geovlm.synth.room_questions import RoomQuestions
-from geovlm.synth.rooms import make_room, walk
+from geovlm.synth.rooms import close_up, make_room, walk
 
 FORMAT_VERSION = 1
 _SIZES = ((640, 480), (640, 480), (640, 360), (540, 360), (480, 640), (960, 720), (1280, 720))
@@ -39,6 +39,7 @@ class SynthOptions(Settings):
     each_type: PositiveInt = 2  # The most questions of one type on a scene.
     rays: int = Field(640, ge=32, le=1280)  # Across a frame's longer side, and so the size of its depth.
     noisy_depth: bool = False
+    close_up: bool = False
     assets: Path | None = None
     capture: Path | None = None  # Ask about this real capture instead of rendering rooms.
     depth_scale: PositiveFloat | None = None
@@ -84,7 +85,8 @@ def _rendered(
 
     room, size = make_room(random, catalogue), _SIZES[random.integers(len(_SIZES))]
     camera = Camera.from_fov(size, random.uniform(*_FIELD_OF_VIEW), "rendered", across=max(size))
-    frames, owners = zip(*render(random, room, camera, walk(random, room, options.frames), options.rays), strict=True)
+    poses = [close_up(random, room, pose) if options.close_up else pose for pose in walk(random, room, options.frames)]
+    frames, owners = zip(*render(random, room, camera, poses, options.rays), strict=True)
     if options.noisy_depth:
         frames = tuple(as_sensed(random, frame) for frame in frames)
     things = [{"label": one.label, "colour": one.colour, "bbox_3d": one.box.to_numbers()} for one in room.things]

@@ -36,6 +36,7 @@ class Recipe(Settings):
 
     model: str | None = None  # The model to start from, or else
     build: Build | None = None  # a fresh one. With neither, the default model.
+    encoder: str | None = None  # Takes the place of that model's, whose features must be alike.
     projector_from: str | None = None  # A model, such as VG-LLM, whose projector ours starts as.
 
     data: tuple[DataSource, ...] = ()
@@ -80,7 +81,7 @@ class Recipe(Settings):
     save_every: PositiveInt | None = None  # By default, a tenth of the run and at most 500 steps.
     keep_checkpoints: PositiveInt = 3
 
-    @field_validator("model", "projector_from", mode="before")
+    @field_validator("model", "encoder", "projector_from", mode="before")
     @classmethod
     def _accept_path(cls, name: Any) -> Any:
         return str(name) if isinstance(name, Path) else name
@@ -93,7 +94,7 @@ class Recipe(Settings):
     def identity(self) -> dict[str, Any]:
         """The values that must be the same for a run to resume. Files are compared by content instead."""
         names = list(Recipe.model_fields)
-        free = {*names[names.index("strategy") :], "model", "build", "projector_from", "data", "validation"}
+        free = {*names[names.index("strategy") :], "model", "build", "encoder", "projector_from", "data", "validation"}
         return self.model_dump(mode="json", exclude=free)
 
 

@@ -1,5 +1,6 @@
 """The model that a run starts from, and the configuration of the one that it ends with."""
 
+from geovlm.encoders import find_encoder, open_encoder
 from geovlm.errors import InputError
 from geovlm.model import checkpoint
 from geovlm.model.assembly import Assembly
@@ -25,6 +26,9 @@ def starting_model(recipe: Recipe, mix: Mix, device: Device) -> Assembly:
         told_when = recipe.geometry_share is not None or any(dataset.decides_geometry for dataset in mix.datasets)
         if config.trained and config.on_demand and config.adapter_rank and not config.has_channel and not told_when:
             assembly = _always_on(assembly, recipe)
+    if recipe.encoder is not None:
+        config = assembly.config.replace(encoder=(source := find_encoder(recipe.encoder)))
+        assembly = Assembly(config, assembly.backbone, open_encoder(source), assembly.stored, device, recipe.dtype)
     if recipe.projector_from is not None:
         donor = checkpoint.open_model(Source.find(recipe.projector_from), "cpu")
         (ours, our_shapes), (theirs, their_shapes) = _input_projector(assembly), _input_projector(donor)
