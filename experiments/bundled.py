@@ -12,7 +12,7 @@ from geovlm.model import checkpoint
 from geovlm.runtime.tensors import TensorFiles
 
 DTYPE = "bfloat16"
-_CURATED_SCENES = {"one": 24, "two": 6, "four": 14, "eight": 2}
+_CURATED_SCENES = {"one": 16, "two": 2, "four": 6}
 
 
 def trained(recipe, out, **overrides):
@@ -22,12 +22,17 @@ def trained(recipe, out, **overrides):
 
 
 def aligned(name, work, assets):
-    """First on distances to points alone, then on every type."""
-    recipe = "small-no-geometry" if name.endswith("control") else f"small-{name}"
-    first, runs = "small-no-geometry" if name.endswith("control") else "small-rgbd", work / "runs"
-    points = trained(first, runs / f"{first.removeprefix('small-')}-points", data=rooms.points_file(work, assets))
-    data = rooms.training_file(work, assets, from_colour=name.startswith("video"))
-    return trained(recipe, runs / f"{name}-aligned", model=points, data=data)
+    """On distances to points alone, then on every type, and for plain video briefly on colour alone."""
+    runs, control = work / "runs", "-control" * name.endswith("control")
+    recipe = "small-no-geometry" if control else "small-rgbd"
+    model = trained(recipe, runs / f"rgbd{control}-points", data=rooms.points_file(work, assets))
+    model = trained(recipe, runs / f"rgbd{control}-aligned", model=model, data=rooms.training_file(work, assets))
+    if name.startswith("rgbd"):
+        return model
+    overrides = {"encoder": None} if control else {}
+    return trained(
+        "small-video", runs / f"{name}-aligned", model=model, data=rooms.colour_file(work, assets), **overrides
+    )
 
 
 def curated(model, work, assets):
@@ -40,7 +45,9 @@ def curated(model, work, assets):
             if int(row["media"][-5:]) < count and row["question_type"] not in rooms.GENERAL + rooms.BOXES
         ]
         options = {"reasoning": False, "rest_share": 0, "max_new_tokens": 12, "cache": work / "cache"}
-        geovlm.curate(model, rooms.write_rows(work / "to-curate.jsonl", rows), file, dtype=DTYPE, **options)
+        geovlm.curate(
+            model, rooms.write_rows(work / f"{model.name}-to-curate.jsonl", rows), file, dtype=DTYPE, **options
+        )
     return file
 
 

@@ -14,7 +14,7 @@ _WORDINGS = [
     "There is a red mark in the picture. How many meters from the camera is it?",
     "Give the metric distance to the location marked in red.",
 ]
-_SCENES = {1: 80, 8: 20}  # By their frames.
+_SCENES = {1: 60, 8: 6}  # By their frames.
 _CLOSED = [
     "Is this a kitchen? Answer yes or no.",
     "Can a window be seen?",

@@ -18,28 +18,31 @@ TRAINING = {
 POINTS = {"scenes": 1400, "frames": 1, "seed": 100, "rays": 288, "each_type": 4}
 CLOSE = {"scenes": 250, "frames": 2, "seed": 200, "rays": 288, "close_up": True}
 TEST = {"scenes": 48, "frames": 4, "seed": 1000}
-# The share of each type that is trained on, with measured depth and from colour alone. Long prompts and answers cost
-# the most and are learned least. Colour gives no boxes, and its distances are only right for views like the close ones.
+# The share of each type that is trained on. Long prompts and answers cost the most, and are learned least.
 KEPT = {
-    "point_distance": (1, 0.12),
-    "point_nearer": (0.3, 0.25),
-    "point_separation": (0.4, 0.12),
-    "object_camera_distance": (0.5, 0.05),
-    "object_size_estimation": (0.5, 0.15),
-    "room_size_estimation": (1, 0.4),
-    "object_abs_distance": (0.25, 0.1),
-    "object_counting": (0.15, 0.2),
-    "obj_appearance_order": (0.3, 0.7),
-    "object_rel_distance": (0.08, 0.08),
-    "object_rel_direction": (0.05, 0.03),
-    "route_planning": (0.02, 0.02),
-    "locate": (0.42, 0.02),
-    "describe": (0.05, 0.05),
-    "detect": (0.02, 0.01),
-    "colour": (0.1, 0.25),
-    "presence": (0.12, 0.2),
+    "point_distance": 1,
+    "point_nearer": 0.3,
+    "point_separation": 0.4,
+    "object_camera_distance": 0.5,
+    "object_size_estimation": 0.5,
+    "room_size_estimation": 1,
+    "object_abs_distance": 0.25,
+    "object_counting": 0.15,
+    "obj_appearance_order": 0.3,
+    "object_rel_distance": 0.08,
+    "object_rel_direction": 0.05,
+    "route_planning": 0.02,
+    "locate": 0.42,
+    "describe": 0.05,
+    "detect": 0.02,
+    "colour": 0.1,
+    "presence": 0.12,
 }
-_COLOUR_SCENES = 0.6
+# From colour alone, in how many scenes: what has to be guessed anew, and from close views what must not be lost.
+_FROM_COLOUR = {
+    "four": (100, ("room_size_estimation", "object_size_estimation", "object_abs_distance")),
+    "close": (50, ("point_distance",)),
+}
 GENERAL, BOXES = ("colour", "presence"), ("locate", "detect")
 _MARKED_SHARE = 0.85
 
@@ -84,7 +87,7 @@ def _brief(row):
     return row | {"answer": line(truth) if isinstance(truth, dict) else "[\n" + ",\n".join(map(line, truth)) + "\n]"}
 
 
-def training_file(work, assets, from_colour):
+def training_file(work, assets):
     random, scenes = np.random.default_rng(0), {}
     sets = {
         name: {"seed": seed, "rays": 288, "each_type": 3, **own} for seed, (name, own) in enumerate(TRAINING.items())
@@ -93,15 +96,21 @@ def training_file(work, assets, from_colour):
         for row in synthesized(work, name, assets=assets, **options):
             scenes.setdefault(row["media"], []).append(row)
     rows = []
-    for media, own in scenes.items():
+    for own in scenes.values():
         # All of a scene's rows show its marks, or none does, so that its frames are encoded once.
         points = next((row["points"] for row in own if "points" in row), None)
         marks = {"points": points} if points and random.random() < _MARKED_SHARE else {}
-        close, draw = media.startswith("rooms/close"), random.random()
-        for row, chance in zip(own, random.random(len(own)), strict=True):
-            share = 1 if close and row["question_type"] == "point_distance" else KEPT[row["question_type"]][from_colour]
-            if from_colour and not close:  # The same rows from fewer scenes cost less to encode.
-                share = share / _COLOUR_SCENES * (draw < _COLOUR_SCENES)
-            if chance < share and (marks or "points" not in row):
-                rows.append(_brief(row) | marks)
-    return write_rows(work / f"{'video' if from_colour else 'rgbd'}.jsonl", rows)
+        chances = random.random(1 + len(own))[1:]
+        kept = [row for row, chance in zip(own, chances, strict=True) if chance < KEPT[row["question_type"]]]
+        rows += [_brief(row) | marks for row in kept if marks or "points" not in row]
+    return write_rows(work / "rgbd.jsonl", rows)
+
+
+def colour_file(work, assets):
+    """A few hundred of those rows, for the plain-video model."""
+    rows = []
+    for row in read_rows(training_file(work, assets)):
+        _, name, _, number = row["media"].split("/")
+        scenes, kinds = _FROM_COLOUR.get(name, (0, ()))
+        rows += [row] * (int(number) < scenes and row["question_type"] in kinds)
+    return write_rows(work / "video.jsonl", rows)

@@ -10,7 +10,7 @@ from geovlm.scoring.benchmark import ScoreOptions
 from geovlm.scoring.catalog import BENCHMARKS
 from geovlm.scoring.summary import interval, resampled
 
-_NEW_TOKENS = {"locate": 64, "detect": 256, None: 24}
+_NEW_TOKENS = {"locate": 64, "detect": 160, None: 24}
 
 
 class Scores:

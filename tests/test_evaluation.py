@@ -277,7 +277,7 @@ def test_own_questions_are_batched_across_scenes(model, photos, monkeypatch):
     rows = [{"media": f"{name}.png", "question": f"Is {name} far?", "answer": "yes"} for name in "abcd"]
     rows += [{"question": "No picture?", "answer": "2"}, {"media": "a.png", "question": "7" * 200_001, "answer": "2"}]
     batches, ask = [], run.answer_each
-    monkeypatch.setattr(run, "answer_each", lambda *arguments: batches.append(len(arguments[1])) or ask(*arguments))
+    monkeypatch.setattr(run, "answer_each", lambda *arguments: batches.append(len(arguments[0])) or ask(*arguments))
     results = geovlm.evaluate(write_rows(photos / "own.jsonl", rows), model, out=photos / "out", max_new_tokens=5)
     assert (batches, results["failed"], "line 6" in results["failed_rows"][0]) == ([6], 1, True)
     alone = [geovlm.load(model).scene(photos / row["media"]).ask(row["question"], max_new_tokens=5) for row in rows[:4]]
@@ -289,12 +289,12 @@ def test_a_run_resumes_and_counts_what_failed(cli, model, vsi, tmp_path, monkeyp
     cli(*command, tmp_path / "whole")
     asked, ask, out = [], run.answer_each, tmp_path / "out"
 
-    def die_at_the_second_scene(assembly, questions, options):
+    def die_at_the_second_scene(questions, options):
         if len(asked) == 3 and not (out / "killed").exists():
             (out / "killed").touch()
             raise KeyboardInterrupt
         asked.extend(questions)
-        return ask(assembly, questions, options)
+        return ask(questions, options)
 
     monkeypatch.setattr(run, "answer_each", die_at_the_second_scene)
     monkeypatch.setattr("geovlm.data.stream._BATCH_FRAMES", 1)

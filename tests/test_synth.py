@@ -222,3 +222,11 @@ def test_the_questions_train_and_evaluate(tiny, made, tmp_path):
     )
     with pytest.raises(geovlm.InputError, match=r"line 1: a point is on frame 9.*line 2: its media has no depth"):
         geovlm.train(model=tmp_path / "start", data=data, out=tmp_path / "bad")
+
+
+def test_a_red_wall_is_not_taken_for_the_red_point(tiny):
+    picture, depth = np.zeros((240, 320, 3), np.uint8), np.full((240, 320), 4.0)
+    picture[:, :100, 0], depth[:, :100] = 255, 1
+    capture = geovlm.Capture([picture], intrinsics=[[300, 0, 160], [0, 300, 120], [0, 0, 1]], depths=[depth])
+    scene = tiny("smolvlm-tiny", encoder="measured").scene(capture, points=[(0, 160, 120)])
+    assert scene.encoded.geometry[7][0, 0, 110].exp().item() == pytest.approx(4, abs=0.02)

@@ -128,7 +128,9 @@ def test_every_recipe_runs(base, data, name):
     options = build.options | {"tokens_per_frame": 6, "plain_tokens_per_frame": 12}
     small = {"backbone": str(backbone), "encoder": str(base("vggt-tiny")), "method": build.method, "options": options}
     data = write_rows(data, [*ROWS, dialogue("<image>\nFar?", "<vggt>", image="a.png")]) if "small-p" in name else data
-    out = geovlm.train(name, model=None, encoder=None, build=small, data=data, steps=3, out=data.parent / "out", device="cpu")
+    out = geovlm.train(
+        name, model=None, encoder=None, build=small, data=data, steps=3, out=data.parent / "out", device="cpu"
+    )
     assert metrics(out)[-1]["loss"] < metrics(out)[0]["loss"]
     assert geovlm.load(out).config.trained
 

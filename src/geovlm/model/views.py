@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from geovlm.boxes.camera import moved
 from geovlm.encoders import Encoder
 from geovlm.media.frame import Frame, share_a_world
-from geovlm.media.markers import COLOURS, covered_by_marks
+from geovlm.media.markers import COLOURS, covered_by_marks, draw_markers
 from geovlm.model.canvas import Canvas
 
 
@@ -34,6 +35,12 @@ class Views:
     def of(self, encoder: Encoder) -> Tensor:
         return self.at(encoder.patch, encoder.needs_depth)
 
+    def _marks_of(self, frame: Frame) -> Image.Image:
+        """Where the scene's marks are known, nothing else of their colours can pass for one."""
+        if any(one.markers for one in self.frames):
+            return draw_markers(Image.new("RGB", frame.image.size), frame.markers)
+        return frame.image
+
     def _point_maps(self, patch: int) -> Tensor:
         """Each sample in its own camera, then in the first frame's, or without poses in its own again; then marks."""
         width, height = (side * patch for side in self.canvas.size)
@@ -47,7 +54,7 @@ class Views:
                 first = own if origin is None or frame.pose is None else moved(own, np.linalg.inv(origin) @ frame.pose)
                 seen = ((shares > 0) & (shares < 1)).all(axis=-1) & (own[..., 2] > 0)
                 maps[number, ..., :6] = np.concatenate([own, first], axis=-1) * seen[..., None]
-                marks = covered_by_marks(frame.image, (size[0] * patch, size[1] * patch))
+                marks = covered_by_marks(self._marks_of(frame), (size[0] * patch, size[1] * patch))
                 top, left = (height - marks.shape[0]) // 2, (width - marks.shape[1]) // 2
                 maps[number, top : top + marks.shape[0], left : left + marks.shape[1], 6:] = marks
         return torch.from_numpy(maps).permute(0, 3, 1, 2)

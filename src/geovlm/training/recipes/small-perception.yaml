@@ -2,9 +2,8 @@
 # Only the trigger learns, so a question that does not ask for geometry gets the backbone's own answer.
 train: trigger
 geometry_share: 0
-fusion_rate: 3e-3
-batch_size: 32
-questions_per_scene: 8
-epochs: 2
+fusion_rate: 2e-2
+batch_size: 16
+questions_per_scene: 16
 dtype: bfloat16
 gradient_checkpointing: false
