@@ -22,7 +22,7 @@ from rooms import write_rows
 # scikit-image's samples that are CC0 or in the public domain.
 _PHOTOS = ("astronaut", "chelsea", "coffee", "rocket", "camera", "brick", "horse", "clock")
 _RENDERS = {"one": 8, "two": 2, "four": 2, "eight": 3}
-_GENERAL_EACH, _SPATIAL_EACH = 80, 40
+_GENERAL_EACH, _SPATIAL_EACH = 96, 28
 _THING = (
     "<sofa|couch|table|chair|TV|bed|lamp|window|door|desk|fridge|sink|stove|plant|shelf|mirror|rug|monitor|laptop"
     "|cup|bottle|book|box|pillow|curtain|counter|cabinet|wall|floor|ceiling|person|cat|dog|car|tree|clock|radiator"
@@ -35,7 +35,8 @@ _COLOUR = "<red|blue|green|white|black|brown|grey|yellow>"
 _PLACE = "<kitchen|bedroom|office|living room|bathroom|workshop|garden|classroom|street|meeting room>"
 _TRAIT = "<open|closed|clean|tidy|empty|wooden|modern|old|bright|dark|switched on|made of metal|round|comfortable>"
 _ENDINGS = (
-    "<|||| Answer yes or no.| Answer in one word.| Answer briefly.| Explain.| One word."
+    "<||||| Answer yes or no.| Answer in one word.| Answer briefly.| Explain.| One word.| Reply with a single word."
+    "| Reply in a word.| Give a short answer.| Just the name.| Answer with a number.| Keep it short."
     "|\nPlease answer the question using a single word or phrase.>"
 )
 _GENERAL = [
@@ -65,6 +66,20 @@ _GENERAL = [
     f"<Which of these is in {_IT}|Which object is {_COLOUR}>?\nA. {_THING}\nB. {_THING}\nAnswer with the letter.",
     f"What <color|colour> is the <dot|point|marker|circle|{_THING}>?",
     f"What <object is at|is under|is marked by> the {_COLOUR} <dot|point>?",
+    "<Which|What> <part|area|room|floor|corner> of <a|the|this> <house|home|flat|school|hotel|building> "
+    "<is this|do we see|am I in|is pictured>?",
+    f"<Am I|Are we|Is this|Is the camera> <outside or inside|in a home or at work|upstairs|in a {_PLACE}|outdoors>?",
+    f"What <might|would|could|do|can> <a person|people|one|a visitor|someone|you|I> <do|use|buy|cook|find|like|change> "
+    f"<here|in {_ROOM}|with the {_THING}>?",
+    f"<Is|Are> the <{_MANY}|{_THING}> <on or off|lit|turned off|in use|full or empty|new or old|up or down|wet>?",
+    "What <do you call|is the name of|is the purpose of> <that|the> <large|small|main|tall|nearest|round> "
+    "<thing|object|item|appliance|piece of furniture>?",
+    "<Name|Identify|Point out> the <largest|main|brightest|most important|oldest|most useful> <item|object|thing>.",
+    f"<Count the {_MANY}|Say how many {_MANY} <appear|show up|you notice>> in {_IT}.",
+    f"<True or false|Yes or no|Right or wrong>: <this is a {_PLACE}|the {_THING} is {_COLOUR}|I can see a {_THING}>.",
+    f"<Does|Would> <{_ROOM}|the {_THING}|it> <look|seem|feel|appear> <{_TRAIT}|like a {_PLACE}|expensive|safe|cosy>?",
+    f"<Has|Does> <anyone|somebody|a child|a pet> <live|work|sit|sleep|been> <here|in {_ROOM}>?",
+    f"<Guess|Tell me|Say|I wonder> <where this is|what this place is for|who uses it|what the {_THING} is made of>.",
     "<Hello|Hi|Thanks|Who are you|What is the capital of France|What is 2 + 2|Tell me a joke|Can you help me><.|?|>",
 ]
 
