@@ -45,8 +45,11 @@ class Prompt:
         return int(self.positions[0, -1]) + 1
 
     def to_first_reply_token(self) -> "Prompt":
-        end = self.replies_at[0] + 1
-        return replace(self, ids=self.ids[:end], positions=self.positions[:, :end], replies_at=self.replies_at[:1])
+        """Up to the start of the first reply that follows every frame."""
+        first = self.replies_at[self.replies_at >= self.shared][:1]
+        return replace(
+            self, ids=self.ids[: first[0] + 1], positions=self.positions[:, : first[0] + 1], replies_at=first
+        )
 
     def followed_by(self, ids: Sequence[int]) -> "Prompt":
         positions = np.tile(self.next_position + np.arange(len(ids)), (3, 1))
