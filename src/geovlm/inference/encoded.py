@@ -74,11 +74,7 @@ class EncodedScene:
     def _cached(self, view: Tensor, settings: object, compute: Callable[[], Tensors]) -> Tensors:
         if self._cache is None:
             return compute()
-        return self._cache.get(
-            view,
-            (self.assembly.placement.dtype, settings, *([] if self.assembly.precision != "int8" else ["int8"])),
-            compute,
-        )
+        return self._cache.get(view, (self.assembly.precision, settings), compute)
 
     @property
     def nbytes(self) -> int:
