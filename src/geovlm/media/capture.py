@@ -13,7 +13,7 @@ from PIL import Image
 from geovlm.boxes import Camera
 from geovlm.boxes.camera import Size, checked_pose
 from geovlm.errors import InputError, blame
-from geovlm.files import read_json
+from geovlm.files import PathLike, read_json
 from geovlm.media import images
 from geovlm.media.frame import Depth, Frame
 
@@ -74,8 +74,9 @@ class Capture:
         ]
 
     @classmethod
-    def open(cls, path: Path) -> "Capture | None":
+    def open(cls, path: PathLike) -> "Capture | None":
         """The capture at a path, or None if it is other media."""
+        path = Path(path).expanduser()
         transforms = path / "transforms.json" if path.is_dir() else path
         if transforms.suffix.lower() == ".json" and transforms.is_file():
             with blame(f"{transforms}: not a nerfstudio capture", KeyError, TypeError, AttributeError):
