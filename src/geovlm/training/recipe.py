@@ -9,6 +9,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from geovlm.errors import InputError, blame, unknown
 from geovlm.files import PathLike
+from geovlm.inference.features import DEFAULT_GB
 from geovlm.media import MAX_FRAMES
 from geovlm.settings import Settings
 
@@ -77,7 +78,7 @@ class Recipe(Settings):
     gradient_checkpointing: bool | None = None  # By default, on in bfloat16.
     tokens_per_pass: PositiveInt | None = None  # Scenes are packed up to this. By default 4096, or 1024 on a CPU.
     cache: Path | None = None  # A folder for frozen features.
-    cache_gb: PositiveFloat = 50
+    cache_gb: PositiveFloat = DEFAULT_GB
     save_every: PositiveInt | None = None  # By default, a tenth of the run and at most 500 steps.
     keep_checkpoints: PositiveInt = 3
 
