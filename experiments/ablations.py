@@ -1,51 +1,57 @@
 """The papers' ablations at a small scale: the distance to a marked point in one RGB-D frame. It resumes.
 
 python experiments/ablations.py [VARIANT ...] --work DIR --assets DIR
-It prints a table, and once every variant has run it draws ablations.png in the work folder.
+It prints a table. Once every variant has run, it draws ablations.png and gates.png in the work folder.
 """
 
 import argparse
+import re
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 import geovlm
 import rooms
-from bundled import DTYPE, trained
+from bundled import CURATION, trained
 from geovlm.training.recipe import load_recipe
 from scores import Scores
 
 _GATINGS = {
-    "ungated": {"token_gate": False, "layer_gate": False},
-    "token-gate": {"layer_gate": False},
-    "both-gates": {},
+    "no gate": {"token_gate": False, "layer_gate": False},
+    "token gate": {"layer_gate": False},
+    "both gates": {},
 }
 # name: (method, options)
 VARIANTS = {
-    "no-geometry": ("none", {}),
-    "addition": ("vgllm", {}),
-    **{f"guide-{m}-{name}": ("guide", {"layers": m, **gates}) for m in (3, 6) for name, gates in _GATINGS.items()},
-    "channel": ("geosense", {"on_demand": False}),
-    "geosense": ("geosense", {}),
+    "no geometry": ("none", {}),
+    "input addition": ("vgllm", {}),
+    **{
+        f"GUIDE, m = {m}, {name}": ("guide", {"layers": m, **gates}) for m in (3, 6) for name, gates in _GATINGS.items()
+    },
+    "channel, always on": ("geosense", {}),
+    "GeoSense, on demand": ("geosense", {}),
 }
-_TEST = {"scenes": 150, "frames": 1, "seed": 1001, "each_type": 4}
-_CURATED_ROWS = 300
+_TEST = {"scenes": 80, "frames": 1, "seed": 1001, "each_type": 4, "rays": 288}
+_CURATED_ROWS = 60
+
+
+def _short(name):
+    return re.sub(r"\W+", "-", name.lower())
 
 
 def model_of(name, work, assets, steps):
-    """All have the bundled RGB-D model's first stage, and differ only in their fusion."""
+    """All have the start of the bundled RGB-D model's training, and differ only in their fusion."""
     (method, changes), build = VARIANTS[name], load_recipe("small-rgbd").build
-    kept = {"none": ("tokens_per_frame", "adapter_rank"), "guide": build.options}.get(
-        method, ("tokens_per_frame", "adapter_rank", "projector_hidden", "projector_scale")
-    )
-    options = {key: build.options[key] for key in kept if key != "plain_tokens_per_frame"} | changes
-    data, out = rooms.points_file(work, assets), work / "runs" / f"ablation-{name}"
-    model = trained("small-rgbd", out, build=build.replace(method=method, options=options), data=data, steps=steps)
-    if name != "geosense":
+    kept = {"none": ["adapter_rank"], "guide": build.options}.get(method, build.options.keys() - {"initial_alpha"})
+    build = build.replace(method=method, options={key: build.options[key] for key in kept} | changes)
+    data = rooms.points_file(work, assets)
+    out = work / "runs" / f"ablation-{'channel' if method == 'geosense' else _short(name)}"
+    model = trained("small-rgbd", out, build=build, data=data, steps=steps)
+    if "on demand" not in name:
         return model
     if not (curated := work / "ablation-curated.jsonl").exists():
         some = rooms.write_rows(work / "ablation-to-curate.jsonl", rooms.read_rows(data)[:_CURATED_ROWS])
-        geovlm.curate(model, some, curated, dtype=DTYPE, reasoning=False, rest_share=0, max_new_tokens=12)
+        geovlm.curate(model, some, curated, cache=work / "cache", **CURATION)
     return trained("small-perception", out.with_name(f"{out.name}-perception"), model=model, data=curated)
 
 
@@ -59,22 +65,40 @@ def draw(scores, file):
     figure.savefig(file, dpi=110)
 
 
+def draw_gates(scene, file):
+    """The first frame, and over it each layer's token gates."""
+    image, gates = scene.frames[0].image, scene.gates()[:, 0]
+    figure = Figure((9, 3.7), layout="constrained")
+    places = figure.subplot_mosaic([["frame", "frame", 0, 1, 2], ["frame", "frame", 3, 4, 5]])
+    for name, axes in places.items():
+        axes.imshow(image if name == "frame" else image.convert("L").convert("RGB"))
+        axes.set_axis_off()
+        if name != "frame":
+            shown = axes.imshow(gates[name], "inferno", vmin=0, vmax=1, alpha=0.7, extent=(0, *image.size, 0))
+            axes.set_title(f"after layer {name + 1}", fontsize=9)
+    figure.colorbar(shown, ax=list(places.values()), shrink=0.7, label="token gate")
+    figure.savefig(file, dpi=100)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("variants", nargs="*", default=VARIANTS, help=f"among: {', '.join(VARIANTS)}")
+    parser.add_argument("variants", nargs="*", help=f"among: {', '.join(map(_short, VARIANTS))}")
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--assets", type=Path, help="a folder of meshes for `geovlm synth`")
-    parser.add_argument("--steps", type=int, default=120)
+    parser.add_argument("--steps", type=int, default=100)
     arguments = parser.parse_args()
     work, assets = arguments.work.resolve(), arguments.assets
     rows = rooms.synthesized(work, "ablation", assets=assets, **_TEST)
     test = rooms.write_rows(work / "ablation.jsonl", [row for row in rows if row["question_type"] == "point_distance"])
     scores = {}
-    for name in arguments.variants:
-        scores[name] = one = Scores(work, test, name, model_of(name, work, assets, arguments.steps))
+    for name in [name for name in VARIANTS if not arguments.variants or _short(name) in arguments.variants]:
+        model, options = model_of(name, work, assets, arguments.steps), {"geometry": "on"} if "always" in name else {}
+        scores[name] = one = Scores(work, test, _short(name), model, **options)
         print(f"| {name} | {one.said()} | {one.said(minus=next(iter(scores.values())))} |", flush=True)
     if scores.keys() == VARIANTS.keys():
         draw(scores, work / "ablations.png")
+        marked = max(rooms.read_rows(test), key=lambda row: len(row["points"]))
+        draw_gates(geovlm.load("small-rgbd").scene(work / marked["media"], points=marked["points"]), work / "gates.png")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ from geovlm.model import checkpoint
 from geovlm.runtime.tensors import TensorFiles
 
 DTYPE = "bfloat16"
-_CURATED_SCENES = {"one": 16, "two": 2, "four": 6}
+# Only rows on which geometry made the difference are kept: with so weak a backbone, most others are misses.
+CURATION = {"reasoning": False, "rest_share": 0, "max_new_tokens": 12, "dtype": DTYPE}
+_CURATED_SCENES = {"points": 12, "four": 4}
 
 
 def trained(recipe, out, **overrides):
@@ -22,7 +24,7 @@ def trained(recipe, out, **overrides):
 
 
 def aligned(name, work, assets):
-    """On distances to points alone, then on every type, and for plain video briefly on colour alone."""
+    """On marked points alone, then on every type, and for plain video briefly on colour alone."""
     runs, control = work / "runs", "-control" * name.endswith("control")
     recipe = "small-no-geometry" if control else "small-rgbd"
     model = trained(recipe, runs / f"rgbd{control}-points", data=rooms.points_file(work, assets))
@@ -36,18 +38,15 @@ def aligned(name, work, assets):
 
 
 def curated(model, work, assets):
-    """Only rows on which geometry made the difference are kept: with so weak a backbone, most others are misses."""
     if not (file := work / f"{model.name}-curated.jsonl").exists():
         rows = [
             row
             for name, count in _CURATED_SCENES.items()
-            for row in rooms.synthesized(work, name)
-            if int(row["media"][-5:]) < count and row["question_type"] not in rooms.GENERAL + rooms.BOXES
+            for row in rooms.training_rows(work, assets, name)
+            if rooms.scene_number(row) < count and row["question_type"] not in rooms.GENERAL + rooms.BOXES
         ]
-        options = {"reasoning": False, "rest_share": 0, "max_new_tokens": 12, "cache": work / "cache"}
-        geovlm.curate(
-            model, rooms.write_rows(work / f"{model.name}-to-curate.jsonl", rows), file, dtype=DTYPE, **options
-        )
+        asked = rooms.write_rows(work / f"{model.name}-to-curate.jsonl", rows)
+        geovlm.curate(model, asked, file, cache=work / "cache", **CURATION)
     return file
 
 

@@ -1,8 +1,8 @@
 """Fits the bundled `dinov2-depth` encoder: ridge regression from DINOv2's patches to the logarithm of distance.
 
 python experiments/depth_probe.py --work DIR --assets DIR
-The ridge, the share of close views, and the encoder's centring and smoothing were
-chosen on one real capture, 7-Scenes' red kitchen.
+The ridge, the share of close views and the encoder's smoothing were chosen on renders and on one real capture,
+7-Scenes' red kitchen.
 """
 
 import argparse
@@ -22,9 +22,9 @@ from geovlm.model.views import Views
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.tensors import save_tensors
 
-_LAYERS, _RIDGE = (4, 7, 9, 11), 1.0
-_FAR_SCENES = 125  # Beside 500 close frames.
-_CANVAS = Canvas((20, 20), ((20, 20),), 4)
+_LAYERS, _RIDGE = (4, 7, 9, 11), 0.1
+_FAR_SCENES = 50  # Beside 200 close frames.
+_CANVAS = Canvas((32, 32), ((32, 32),), 4)
 
 
 @torch.no_grad()
@@ -47,8 +47,8 @@ def main():
     arguments = parser.parse_args()
     work, folder = arguments.work, arguments.work / "dinov2-depth"
     far, close = (
-        sorted({row["media"] for row in rooms.synthesized(work, name, assets=arguments.assets, **options)})
-        for name, options in [("points", rooms.POINTS), ("close", rooms.CLOSE)]
+        sorted({row["media"] for row in rooms.training_rows(work, arguments.assets, name)})
+        for name in ("points", "close")
     )
     source = find_encoder(DEFAULT_ENCODER)
     dinov2 = open_encoder(source).load(Placement(torch.device("cpu"), torch.bfloat16), max(_LAYERS))

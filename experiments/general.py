@@ -21,8 +21,8 @@ from rooms import write_rows
 
 # scikit-image's samples that are CC0 or in the public domain.
 _PHOTOS = ("astronaut", "chelsea", "coffee", "rocket", "camera", "brick", "horse", "clock")
-_RENDERS = {"one": 8, "two": 2, "four": 2, "eight": 3}
-_GENERAL_EACH, _SPATIAL_EACH = 96, 28
+_RENDERS = {"points": 8, "close": 2, "four": 2, "eight": 2}
+_GENERAL_EACH, _SPATIAL_EACH = 192, 28
 _THING = (
     "<sofa|couch|table|chair|TV|bed|lamp|window|door|desk|fridge|sink|stove|plant|shelf|mirror|rug|monitor|laptop"
     "|cup|bottle|book|box|pillow|curtain|counter|cabinet|wall|floor|ceiling|person|cat|dog|car|tree|clock|radiator"

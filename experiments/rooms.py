@@ -7,44 +7,53 @@ import numpy as np
 import geovlm
 from geovlm.files import write_text
 
-# name: synth's options. Short walks are cheap, and teach most; long ones keep the default of 8 frames familiar.
+# name: synth's options. Single frames are cheap, and teach most; long walks keep the default of 8 frames familiar.
 TRAINING = {
-    "one": {"scenes": 600, "frames": 1},
-    "one-noisy": {"scenes": 400, "frames": 1, "noisy_depth": True},
-    "two": {"scenes": 250, "frames": 2, "noisy_depth": True},
-    "four": {"scenes": 300, "frames": 4},
-    "eight": {"scenes": 50, "frames": 8, "noisy_depth": True},
+    "points": {"scenes": 1000, "frames": 1, "seed": 100, "each_type": 4},
+    "one-noisy": {"scenes": 400, "frames": 1, "seed": 1, "each_type": 3, "noisy_depth": True},
+    "close": {"scenes": 100, "frames": 2, "seed": 200, "close_up": True},
+    "four": {"scenes": 280, "frames": 4, "seed": 3, "each_type": 3},
+    "eight": {"scenes": 15, "frames": 8, "seed": 4, "each_type": 3, "noisy_depth": True},
 }
-POINTS = {"scenes": 1400, "frames": 1, "seed": 100, "rays": 288, "each_type": 4}
-CLOSE = {"scenes": 250, "frames": 2, "seed": 200, "rays": 288, "close_up": True}
 TEST = {"scenes": 48, "frames": 4, "seed": 1000}
-# The share of each type that is trained on. Long prompts and answers cost the most, and are learned least.
-KEPT = {
-    "point_distance": 1,
-    "point_nearer": 0.3,
-    "point_separation": 0.4,
+_RAYS = 288
+_UNMARKED_EVERY = 7
+
+# The share of each type that a stage trains on. Long prompts and answers cost the most, and are learned least.
+_FIRST_LESSON = {"point_distance": 1, "point_nearer": 0.35, "point_separation": 0.4, "colour": 0.15}
+_OF_ONE_FRAME = {
+    "point_distance": 0.5,
+    "point_nearer": 0.15,
+    "point_separation": 0.45,
     "object_camera_distance": 0.5,
-    "object_size_estimation": 0.5,
+    "object_size_estimation": 0.2,
+    "object_abs_distance": 0.05,
+    "locate": 0.12,
+    "describe": 0.01,
+    "colour": 0.15,
+    "presence": 0.08,
+}
+_OF_WALKS = {
+    "point_distance": 1,
+    "point_nearer": 0.5,
+    "point_separation": 1,
+    "object_size_estimation": 0.9,
     "room_size_estimation": 1,
-    "object_abs_distance": 0.25,
-    "object_counting": 0.15,
+    "object_abs_distance": 0.4,
+    "object_counting": 0.2,
     "obj_appearance_order": 0.3,
-    "object_rel_distance": 0.08,
-    "object_rel_direction": 0.05,
-    "route_planning": 0.02,
-    "locate": 0.42,
-    "describe": 0.05,
-    "detect": 0.02,
-    "colour": 0.1,
-    "presence": 0.12,
+    "object_rel_distance": 0.12,
+    "object_rel_direction": 0.08,
+    "route_planning": 0.04,
+    "locate": 0.4,
+    "describe": 0.06,
+    "detect": 0.06,
+    "colour": 0.3,
+    "presence": 0.3,
 }
-# From colour alone, in how many scenes: what has to be guessed anew, and from close views what must not be lost.
-_FROM_COLOUR = {
-    "four": (100, ("room_size_estimation", "object_size_estimation", "object_abs_distance")),
-    "close": (50, ("point_distance",)),
-}
+# The scenes of each set on which the plain-video model gets used to estimated depth.
+_FROM_COLOUR = {"points": 60, "close": 20, "four": 45}
 GENERAL, BOXES = ("colour", "presence"), ("locate", "detect")
-_MARKED_SHARE = 0.85
 
 
 def read_rows(file):
@@ -67,10 +76,22 @@ def test_file(work, assets):
     return write_rows(work / "test.jsonl", synthesized(work, "test", assets=assets, **TEST))
 
 
-def points_file(work, assets):
-    """The first lesson: reading one distance is learned far sooner without the other types' noise."""
-    rows = synthesized(work, "points", assets=assets, **POINTS)
-    return write_rows(work / "points.jsonl", [row for row in rows if row["question_type"] == "point_distance"])
+def training_rows(work, assets, name):
+    return synthesized(work, name, assets=assets, rays=_RAYS, **TRAINING[name])
+
+
+def scene_number(row):
+    return int(row["media"].rpartition("/")[2])
+
+
+def chosen(rows, shares):
+    """All of a scene's rows show its marks, or none does, so that its frames are encoded once."""
+    marks = {row["media"]: row["points"] for row in rows if "points" in row and scene_number(row) % _UNMARKED_EVERY}
+    chances = np.random.default_rng(len(shares)).random(len(rows))
+    for row, chance in zip(rows, chances, strict=True):
+        shown = {"points": marks[row["media"]]} if row["media"] in marks else {}
+        if chance < shares.get(row["question_type"], 0) and (shown or "points" not in row):
+            yield _brief(row) | shown
 
 
 def _brief(row):
@@ -87,30 +108,25 @@ def _brief(row):
     return row | {"answer": line(truth) if isinstance(truth, dict) else "[\n" + ",\n".join(map(line, truth)) + "\n]"}
 
 
+def points_file(work, assets):
+    """The first lesson: reading marks is learned far sooner without the other types' noise."""
+    rows = [row for name in ("points", "one-noisy") for row in training_rows(work, assets, name)]
+    return write_rows(work / "points.jsonl", chosen(rows, _FIRST_LESSON))
+
+
+def _second_lesson(work, assets, name):
+    return chosen(training_rows(work, assets, name), _OF_ONE_FRAME if TRAINING[name]["frames"] == 1 else _OF_WALKS)
+
+
 def training_file(work, assets):
-    random, scenes = np.random.default_rng(0), {}
-    sets = {
-        name: {"seed": seed, "rays": 288, "each_type": 3, **own} for seed, (name, own) in enumerate(TRAINING.items())
-    }
-    for name, options in (sets | {"close": CLOSE}).items():
-        for row in synthesized(work, name, assets=assets, **options):
-            scenes.setdefault(row["media"], []).append(row)
-    rows = []
-    for own in scenes.values():
-        # All of a scene's rows show its marks, or none does, so that its frames are encoded once.
-        points = next((row["points"] for row in own if "points" in row), None)
-        marks = {"points": points} if points and random.random() < _MARKED_SHARE else {}
-        chances = random.random(1 + len(own))[1:]
-        kept = [row for row, chance in zip(own, chances, strict=True) if chance < KEPT[row["question_type"]]]
-        rows += [_brief(row) | marks for row in kept if marks or "points" not in row]
-    return write_rows(work / "rgbd.jsonl", rows)
+    return write_rows(work / "rgbd.jsonl", [row for name in TRAINING for row in _second_lesson(work, assets, name)])
 
 
 def colour_file(work, assets):
-    """A few hundred of those rows, for the plain-video model."""
-    rows = []
-    for row in read_rows(training_file(work, assets)):
-        _, name, _, number = row["media"].split("/")
-        scenes, kinds = _FROM_COLOUR.get(name, (0, ()))
-        rows += [row] * (int(number) < scenes and row["question_type"] in kinds)
+    rows = [
+        row
+        for name, scenes in _FROM_COLOUR.items()
+        for row in _second_lesson(work, assets, name)
+        if scene_number(row) < scenes
+    ]
     return write_rows(work / "video.jsonl", rows)

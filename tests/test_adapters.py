@@ -21,14 +21,14 @@ FAR, WHICH = "How far is the sofa?", "Which object?"
 def stages(request, tiny, tmp_path_factory):
     """The plain backbone, and the folders of a model after alignment and after its trigger has learned."""
     folder, name = tmp_path_factory.mktemp("adapters"), request.param
-    tiny(name, "guide-on-demand", adapter_rank=8, tokens_per_frame=4, plain_tokens_per_frame=9).save(folder / "start")
+    tiny(name, "guide-on-demand", adapter_rank=8).save(folder / "start")
     pictures(1)[0].save(folder / "a.png")
     rows = write_rows(folder / "rows.jsonl", [{"media": "a.png", "question": FAR, "answer": "2 meters"}])
     aligned = geovlm.train(model=folder / "start", data=rows, out=folder / "aligned", **ALIGN)
     write_rows(rows, [dialogue(f"<image>\n{FAR}", "<vggt>", image="a.png"), dialogue(WHICH, "sofa", image="a.png")])
     settings = {"train": "trigger", "fusion_rate": 0.1, "steps": 40, "save_every": 40, "device": "cpu"}
     asking = geovlm.train(model=aligned, data=rows, out=folder / "asking", **settings)
-    return tiny(name, "none", tokens_per_frame=9), aligned, asking
+    return tiny(name, "none"), aligned, asking
 
 
 def test_without_geometry_it_is_exactly_the_backbone(stages):
@@ -37,7 +37,6 @@ def test_without_geometry_it_is_exactly_the_backbone(stages):
     assert first_logits(scene, WHICH)[:-1].equal(first_logits(expected, WHICH))
     far, which = scene.ask([FAR, WHICH], max_new_tokens=30)
     assert (far.used_geometry, far.reasoning, which.used_geometry) == (True, "", False)
-    assert far.prompt_tokens < expected.ask(FAR, max_new_tokens=1).prompt_tokens
     assert which.token_ids == expected.ask(WHICH, max_new_tokens=30).token_ids
     assert scene.ask(FAR, geometry="off", max_new_tokens=5).token_ids == expected.ask(FAR, max_new_tokens=5).token_ids
 

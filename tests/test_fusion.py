@@ -136,7 +136,7 @@ def test_a_fresh_model_equals_its_backbone_yet_gets_gradients(deep_backbone, bas
     assert first_logits(scene, "Why?", geometry="on").equal(first_logits(scene, "Why?", geometry="off"))
 
     encoded, network = model.scene(pictures()).encoded, model.assembly.network
-    prompt = model.assembly.prompter.encode([opening(2, "Why?")], encoded.grid(True), geometry=True)
+    prompt = model.assembly.prompter.encode([opening(2, "Why?")], encoded.grid, geometry=True)
     packer = Packer(model.assembly.placement)
     packer.add_branches([Run.of(0, prompt)], packer.add_prefix(prompt, encoded))
     optimizer = torch.optim.SGD(network.fusion.requires_grad_().parameters(), lr=0.1)
@@ -151,13 +151,13 @@ def test_a_fresh_model_equals_its_backbone_yet_gets_gradients(deep_backbone, bas
 def test_a_mark_changes_the_same_token_in_both_streams(tiny, backbone, size):
     model = tiny(backbone)
     blank = model.scene(Image.new("RGB", size, "grey")).encoded
-    (rows, columns), (width, height) = blank.grid(True), size
+    (rows, columns), (width, height) = blank.grid, size
     for row, column in [(0, 0), (0, columns - 1), (1, 1), (rows - 1, 0), (rows - 1, columns - 1)]:
         image = Image.new("RGB", size, "grey")
         left, top = column * width // columns, row * height // rows
         image.paste("red", (left + 8, top + 8, left + width // columns - 8, top + height // rows - 8))
         marked = model.scene(image).encoded
-        for change in (marked.sight(True).patches - blank.sight(True).patches, marked.geometry[7] - blank.geometry[7]):
+        for change in (marked.sight.patches - blank.sight.patches, marked.geometry[7] - blank.geometry[7]):
             assert change.flatten(1).norm(dim=1).argmax() == row * columns + column
 
 

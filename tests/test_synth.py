@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ import geovlm
 from conftest import BACKBONES, first_logits, pictures, write_rows
 from geovlm.boxes.camera import moved
 from geovlm.data.dataset import Dataset
-from geovlm.encoders.solids import find_solids
+from geovlm.encoders.measured.solids import find_solids
 from geovlm.media.capture import write_capture
 from geovlm.media.frame import Depth
 from geovlm.scoring import lenient
@@ -171,6 +172,28 @@ def test_measured_features_hold_the_marked_points(tiny, made, saved, tmp_path):
         for (frame, *pixel), mark in zip(row["points"], marks, strict=False):
             errors.append(mark[4].exp() / np.linalg.norm(frames[frame].points(np.array(pixel))) - 1)
     assert np.quantile(np.abs(errors), 0.9) < 0.04
+
+
+def test_measured_features_hold_every_pair_of_marks(tiny, made):
+    model, errors = tiny("smolvlm-tiny", encoder="measured", tokens_per_frame=25), []
+    for row in of_type(made, "point_separation")[::2]:
+        scene = model.scene(made[0] / row["media"], points=row["points"])
+        seen = [(scene.frames[frame], np.array(pixel)) for frame, *pixel in row["points"]]
+        places = [moved(frame.points(pixel), frame.pose) for frame, pixel in seen]
+        # Each token's pair: its two colours, the nearer one, and their distance.
+        pairs = {tuple(pair[:4].nonzero()[:, 0].tolist()): pair for pair in scene.encoded.geometry[7][:, 0, 128:152]}
+        for one, other in combinations(range(len(places)), 2):
+            errors.append(1.5 * pairs[one, other][8] - np.linalg.norm(places[one] - places[other]))
+    assert np.quantile(np.abs(errors), 0.8) < 0.15
+
+
+def test_measured_features_hold_each_solid_as_its_clearest_frame_sees_it(tiny, made):
+    model, found = tiny("smolvlm-tiny", encoder="measured", tokens_per_frame=64), []
+    for row in of_type(made, "locate"):
+        truth, solids = json.loads(row["answer"]), model.scene(made[0] / row["media"]).encoded.geometry[2][..., 152:224]
+        centres = 2 * solids[solids[..., 15 + truth["frame"]] > 0][:, 1:4].numpy()
+        found.append((np.linalg.norm(centres - truth["bbox_3d"][:3], axis=1) < 0.3).any())
+    assert np.mean(found) > 0.5
 
 
 def test_solids_are_found_whatever_the_cameras_tilt():

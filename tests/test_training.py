@@ -125,7 +125,7 @@ def test_two_ranks_equal_one(start, photos, strategy, method, kind):
 def test_every_recipe_runs(base, data, name):
     build = load_recipe(name).build or load_recipe("small-video").build
     backbone = base("qwen3-vl-tiny" if "Qwen3" in build.backbone else "qwen2.5-vl-tiny")
-    options = build.options | {"tokens_per_frame": 6, "plain_tokens_per_frame": None}
+    options = build.options | {"tokens_per_frame": 6}
     small = {"backbone": str(backbone), "encoder": str(base("vggt-tiny")), "method": build.method, "options": options}
     data = write_rows(data, [*ROWS, dialogue("<image>\nFar?", "<vggt>", image="a.png")]) if "small-p" in name else data
     # Three steps at the papers' rates change the loss by less than bfloat16 rounds it.

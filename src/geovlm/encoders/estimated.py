@@ -1,6 +1,6 @@
 """Depth that a linear probe reads from DINOv2's features, given the features of measured depth.
 
-What is nearer and farther carries over well from renders to photos. The scale is little more than a usual room's.
+What is nearer and farther carries over well from renders to photos. The scale does so less well.
 """
 
 from collections.abc import Collection, Sequence
@@ -24,7 +24,6 @@ from geovlm.settings import Settings
 
 KIND = "geovlm-depth-probe"
 _ASSUMED_DEGREES = 55
-_CENTRING = 0.6  # How much of a frame's mean feature is taken away. Renders and photos differ most in that.
 
 
 class ProbeConfig(Settings):
@@ -60,7 +59,7 @@ def probe_inputs(dinov2: EncoderModule, layers: Sequence[int], images: Tensor) -
     """(frames, rows, columns, layers * channels + 1), the last of which is 1."""
     tapped = dinov2(images, layers)
     features = torch.cat([F.layer_norm(tapped[n].float(), tapped[n].shape[-1:]) for n in layers], dim=-1)
-    return F.pad(features - _CENTRING * features.mean(dim=(1, 2), keepdim=True), (0, 1), value=1)
+    return F.pad(features, (0, 1), value=1)
 
 
 class EstimatedPoints(EncoderModule):

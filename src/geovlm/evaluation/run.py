@@ -153,7 +153,7 @@ def _ask(
             with blame(sheet, OSError), staged(sheet) as scratch:
                 contact_sheet(frames).save(scratch, "JPEG", quality=70)
         token_pixels = assembly.backbone.merge * assembly.backbone.patch
-        grid = row.question.scene.grid(answer.used_geometry)
+        grid = row.question.scene.grid
         parts = row.question.turns[-1].parts
         yield {
             "row": row.number,

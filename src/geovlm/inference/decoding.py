@@ -74,7 +74,7 @@ def _prefill(assembly: Assembly, requests: Sequence[Request]) -> list[KeyValues]
         request.scene.keep(request.prompt, cache)
         if gates and (count := len(request.prompt.geometry_at)):
             own = torch.stack([gate[start : start + count] for gate in gates])
-            request.scene.gates, start = own.unflatten(1, (-1, *request.scene.grid(True))), start + count
+            request.scene.gates, start = own.unflatten(1, (-1, *request.scene.grid)), start + count
     return caches
 
 

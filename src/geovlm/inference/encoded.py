@@ -27,38 +27,32 @@ class EncodedScene:
         self.assembly, self._cache = assembly, cache
         if assembly.needs_depth and frames and not has_depth:
             raise InputError(f"{frames[0].source}: it has no depth, and this model's geometry is measured depth")
-        plain, canvas = (
-            assembly.canvas([frame.image for frame in frames], crop, geometry) for geometry in (False, True)
-        )
-        self.views = Views(frames, canvas)
+        self.views = Views(frames, assembly.canvas([frame.image for frame in frames], crop))
         self.geometry_views = self.views  # A control may show the encoder something else.
-        self._views = {True: self.views, False: self.views if plain == canvas else Views(frames, plain)}
         self.gates: Tensor | None = None  # GUIDE's token gates, (layers, frames, rows, columns).
-        self._sights: dict[Views, Sight] = {}
         self._prefixes: dict[bool, tuple[bytes, KeyValues]] = {}
 
-    def grid(self, geometry: bool) -> Grid:
-        return self._views[geometry].canvas.grid
+    @property
+    def grid(self) -> Grid:
+        return self.views.canvas.grid
 
     def resize_ahead(self, geometry: bool) -> None:
         """Do now what needs no weights, so that a loading thread can do it while the device is busy."""
-        self._views[geometry].at(self.assembly.backbone.patch)
+        self.views.at(self.assembly.backbone.patch)
         if geometry and self.assembly.encoder is not None:
             self.geometry_views.of(self.assembly.encoder)
 
-    def sight(self, geometry: bool) -> Sight:
-        views, backbone = self._views[geometry], self.assembly.backbone
-
+    @cached_property
+    def sight(self) -> Sight:
         def compute() -> Tensors:
-            sight = self.assembly.see(views)
+            sight = self.assembly.see(self.views)
             return {str(number): tensor for number, tensor in enumerate([sight.patches, *sight.levels])}
 
-        if views not in self._sights:
-            settings = views.canvas.grid, backbone.weights.fingerprint, backbone.pixel_statistics
-            tensors = self._cached(views.at(backbone.patch), settings, compute)
-            patches, *levels = (tensors[str(number)] for number in range(len(tensors)))
-            self._sights[views] = Sight(patches, tuple(levels))
-        return self._sights[views]
+        backbone = self.assembly.backbone
+        settings = self.grid, backbone.weights.fingerprint, backbone.pixel_statistics
+        tensors = self._cached(self.views.at(backbone.patch), settings, compute)
+        patches, *levels = (tensors[str(number)] for number in range(len(tensors)))
+        return Sight(patches, tuple(levels))
 
     @cached_property
     def geometry(self) -> dict[int, Tensor]:
@@ -79,15 +73,15 @@ class EncodedScene:
     @property
     def nbytes(self) -> int:
         """The memory that it holds, on the device and off it."""
-        sights = (tensor for sight in self._sights.values() for tensor in (sight.patches, *sight.levels))
+        sights = (self.sight.patches, *self.sight.levels) if "sight" in vars(self) else ()
         prefixes = (cache for _, cache in self._prefixes.values())
-        held = [*vars(self).get("geometry", {}).values(), *sights, *prefixes, *set(self._views.values())]
+        held = [*vars(self).get("geometry", {}).values(), *sights, *prefixes, self.views]
         return sum(frame.nbytes for frame in self.views.frames) + sum(one.nbytes for one in held)
 
     def forget(self) -> None:
         """Free all that can be computed again."""
         self._prefixes.clear()
-        self._sights.clear()
+        vars(self).pop("sight", None)
         vars(self).pop("geometry", None)
 
     def prefix(self, prompt: Prompt) -> KeyValues | None:

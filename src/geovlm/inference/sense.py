@@ -83,7 +83,7 @@ def _first(assembly: Assembly, question: Question) -> Request:
         or (mode == "off" and _decides_at_once(assembly, question.options))
     ):
         return _direct(assembly, question, None)
-    prompt = assembly.prompter.encode(question.turns, question.scene.grid(False), geometry=False)
+    prompt = assembly.prompter.encode(question.turns, question.scene.grid, geometry=False)
     return _request(assembly, question, prompt, may_trigger=True)
 
 
@@ -100,7 +100,7 @@ def _direct(assembly: Assembly, question: Question, reply: str | None) -> Reques
     if assembly.config.layout == "geosense":
         turns = published.second_pass(turns, reply)
     geometry = question.options.geometry != "off" and assembly.config.fusion is not None
-    return _request(assembly, question, assembly.prompter.encode(turns, question.scene.grid(geometry), geometry))
+    return _request(assembly, question, assembly.prompter.encode(turns, question.scene.grid, geometry))
 
 
 def _request(assembly: Assembly, question: Question, prompt: Prompt, may_trigger: bool = False) -> Request:

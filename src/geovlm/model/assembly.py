@@ -123,8 +123,8 @@ class Assembly:
     def use_positions(self, positions: Positions) -> None:
         self.config = self.prompter.config = self.config.replace(positions=positions)
 
-    def canvas(self, images: Sequence[Image.Image], crop: bool = False, geometry: bool = True) -> Canvas:
-        return plan_canvas([image.size for image in images], self.config, self.backbone, crop, geometry)
+    def canvas(self, images: Sequence[Image.Image], crop: bool = False) -> Canvas:
+        return plan_canvas([image.size for image in images], self.config, self.backbone, crop)
 
     @torch.no_grad()
     def see(self, views: Views) -> Sight:

@@ -43,7 +43,7 @@ class Canvas:
         return torch.from_numpy(drawn).permute(0, 3, 1, 2)
 
 
-def plan_canvas(sizes: Sequence[Size], config: ModelConfig, backbone: Backbone, crop: bool, geometry: bool) -> Canvas:
+def plan_canvas(sizes: Sequence[Size], config: ModelConfig, backbone: Backbone, crop: bool) -> Canvas:
     """The canvas for frames of `sizes` pixels. `crop` follows the published checkpoints' centre crop."""
     merge = backbone.merge
     if not sizes:
@@ -52,7 +52,7 @@ def plan_canvas(sizes: Sequence[Size], config: ModelConfig, backbone: Backbone, 
         return published_canvas(sizes, merge, crop, pad_if_mixed=config.layout == "geosense")
 
     aspect = 1.0 if backbone.square_frames else geometric_mean(width / height for width, height in sizes)
-    tokens = config.frame_tokens(geometry)
+    tokens = config.tokens_per_frame
     short = max(1, round(math.sqrt(tokens / max(aspect, 1 / aspect))))
     long = min(tokens, max(short, round(short * max(aspect, 1 / aspect))))
     size = (long * merge, short * merge) if aspect >= 1 else (short * merge, long * merge)

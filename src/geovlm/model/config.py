@@ -34,7 +34,6 @@ class ModelConfig(Settings):
     positions: Positions = "grid"
     frames: int = Field(DEFAULT_FRAMES, ge=1, le=MAX_FRAMES)
     tokens_per_frame: PositiveInt
-    plain_tokens_per_frame: PositiveInt | None = None  # Without geometry, where that differs.
     reference_frame: Literal["first", "last"] = "first"
     box_angles: Angles = "ZXY"
 
@@ -46,9 +45,6 @@ class ModelConfig(Settings):
         if (self.encoder is None) != (self.fusion is None) or (self.on_demand and self.fusion is None):
             raise ValueError("geometry needs both an encoder and a fusion")
         return self
-
-    def frame_tokens(self, geometry: bool) -> int:
-        return self.tokens_per_frame if geometry else self.plain_tokens_per_frame or self.tokens_per_frame
 
     @property
     def has_channel(self) -> bool:

@@ -13,8 +13,7 @@ from geovlm.model.config import ModelConfig
 
 METHODS = ("guide", "guide-on-demand", "geosense", "vgllm", "none")
 _GUIDE_LAYERS = 6
-_FRAME_TOKENS = ("tokens_per_frame", "plain_tokens_per_frame")
-_MODEL_OPTIONS = ("frames", *_FRAME_TOKENS, "adapter_rank", "on_demand", "positions", "reference_frame")
+_MODEL_OPTIONS = ("frames", "tokens_per_frame", "adapter_rank", "on_demand", "positions", "reference_frame")
 
 
 def configure(
@@ -33,9 +32,8 @@ def configure(
         "tokens_per_frame": backbone.tokens_per_frame,
         "positions": "grid" if backbone.grid_positions else "flat",
     } | {name: options.pop(name) for name in _MODEL_OPTIONS if name in options}
-    for name in _FRAME_TOKENS if backbone.square_frames else ():
-        if values.get(name) not in (None, *(side**2 for side in range(1, 65))):
-            raise InputError(f"{backbone.source.name} takes square frames, so {name} must be a square number")
+    if backbone.square_frames and values["tokens_per_frame"] not in [side**2 for side in range(1, 65)]:
+        raise InputError(f"{backbone.source.name} takes square frames, so tokens_per_frame must be a square number")
 
     encoder = None
     if encoder_name is not None and method != "none":

@@ -19,7 +19,8 @@ from geovlm.runtime.devices import Placement
 class Features(Protocol):
     """A scene's frozen features. Each is asked for only if a prompt needs it."""
 
-    def sight(self, geometry: bool) -> Sight: ...
+    @property
+    def sight(self) -> Sight: ...
 
     @property
     def geometry(self) -> dict[int, Tensor]: ...
@@ -57,7 +58,7 @@ class Packer:
         held = len(cache) if cache else 0
         offset = self.length - held
         if len(prompt.image_at) and not held:
-            self._sights.append(features.sight(prompt.uses_geometry))
+            self._sights.append(features.sight)
             self._image_at.append(prompt.image_at + offset)
         if prompt.uses_geometry:
             self._geometries.append(features.geometry)

@@ -1,6 +1,6 @@
 """From a record to the prompts that a model is trained on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,16 +12,14 @@ from geovlm.model.prompt import Grid, Prompt, Prompter
 from geovlm.model.turns import TRIGGER_TEXT, Mark, Turn
 
 
-def training_prompts(
-    prompter: Prompter, record: Record, shown: Shown, grid: Callable[[bool], Grid], geometry: bool
-) -> Iterator[Prompt]:
+def training_prompts(prompter: Prompter, record: Record, shown: Shown, grid: Grid, geometry: bool) -> Iterator[Prompt]:
     """`geometry` is for a record that does not say whether to use it, or a model that cannot ask."""
     config = prompter.config
     spelled = config.layout == "geosense"
     decides = config.on_demand and record.decides_geometry
 
     def replying(turns: list[Turn], geometry: bool, *reply: str | Mark) -> Prompt:
-        return prompter.encode([*turns, Turn("assistant", reply)], grid(geometry), geometry)
+        return prompter.encode([*turns, Turn("assistant", reply)], grid, geometry)
 
     if not decides and not (spelled and geometry):
         if answer := record.exchanges[-1].answer:

@@ -120,7 +120,7 @@ def _checked(dataset: Dataset, assembly: Assembly, rule: FrameRule, limit: int) 
             dataset.only_asking, "it ends by asking for geometry, which this model cannot do"
         )
     # Only rows that could be too long are tokenised. No canvas has twice the tokens that it aims for.
-    frame_tokens = 2 * max(map(config.frame_tokens, (False, True))) * (1 + config.has_channel) + _TOKENS_AROUND_FRAME
+    frame_tokens = 2 * config.tokens_per_frame * (1 + config.has_channel) + _TOKENS_AROUND_FRAME
     most_tokens = frames * frame_tokens + dataset.most_text_tokens * (1 + (config.layout == "geosense"))
     good = dataset.good
     for rows in by_scene(dataset.media, good[most_tokens[good] > limit]):

@@ -52,8 +52,7 @@ class Loader:
                     sharing.setdefault(prompt.prefix_key, []).append(prompt)
                 elif not prompt.uses_geometry:
                     sharing.setdefault(prompt.prefix_key, []).append(prompt.to_first_reply_token())
-        for geometry in {geometry for geometry, _ in sharing}:
-            scene.resize_ahead(geometry)
+        scene.resize_ahead(any(geometry for geometry, _ in sharing))
         return [Tree(scene, prompts) for prompts in sharing.values()]
 
 

@@ -3,4 +3,4 @@ extends: small-rgbd
 build:
   backbone: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
   method: none
-  options: {tokens_per_frame: 25, adapter_rank: 32}
+  options: {adapter_rank: 32}

@@ -4,17 +4,15 @@ build:
   encoder: measured
   method: guide-on-demand
   options:
-    tokens_per_frame: 25
-    plain_tokens_per_frame: 64
     adapter_rank: 32
     projector_hidden: 160
-    projector_scale: 20
+    projector_scale: 10
     initial_alpha: 0.3
 geometry_share: 1  # Without geometry it is the backbone, which nothing here changes.
 train: fusion
 muon_rate: 6e-3
 fusion_rate: 2e-3
-batch_size: 12
-questions_per_scene: 12
+batch_size: 16
+questions_per_scene: 16
 dtype: bfloat16
 gradient_checkpointing: false
