@@ -14,7 +14,8 @@ import plain_vggt
 from geovlm.encoders.vggt import Aggregator
 from geovlm.fusion import Geometry, merge_blocks
 from geovlm.media import Footage
-from geovlm.runtime.linear import CpuLinear, PatchLinear, is_emulated
+from geovlm.runtime.linear import CpuLinear, GeluLinear, PatchLinear, is_emulated
+from geovlm.runtime.pretrained import AppliedGelu
 
 
 class Reference:
@@ -32,7 +33,7 @@ class Reference:
     @contextmanager
     def stock_kernels(self):
         """Undo geovlm's own linear layers and attention. Emulated 16-bit layers stay: torch's are far slower."""
-        ours = (PatchLinear,) if is_emulated(self.assembly.placement) else (PatchLinear, CpuLinear)
+        ours = PatchLinear, GeluLinear, AppliedGelu, *([] if is_emulated(self.assembly.placement) else [CpuLinear])
         modules = {module for root in (self.stock, self.network, self.encoder) for module in root.modules()}
         configs = {id(module.config): module.config for module in modules if hasattr(module, "is_causal")}
         with ExitStack() as undo:

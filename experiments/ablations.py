@@ -21,6 +21,7 @@ _GATINGS = {
     "token gate": {"layer_gate": False},
     "both gates": {},
 }
+_ALWAYS_ON, _ON_DEMAND = "channel, always on", "GeoSense, on demand"
 # name: (method, options)
 VARIANTS = {
     "no geometry": ("none", {}),
@@ -28,8 +29,8 @@ VARIANTS = {
     **{
         f"GUIDE, m = {m}, {name}": ("guide", {"layers": m, **gates}) for m in (3, 6) for name, gates in _GATINGS.items()
     },
-    "channel, always on": ("geosense", {}),
-    "GeoSense, on demand": ("geosense", {}),
+    _ALWAYS_ON: ("geosense", {}),
+    _ON_DEMAND: ("geosense", {}),
 }
 _TEST = {"scenes": 80, "frames": 1, "seed": 1001, "each_type": 4, "rays": 288}
 _CURATED_ROWS = 60
@@ -47,7 +48,7 @@ def model_of(name, work, assets, steps):
     data = rooms.points_file(work, assets)
     out = work / "runs" / f"ablation-{'channel' if method == 'geosense' else _short(name)}"
     model = trained("small-rgbd", out, build=build, data=data, steps=steps)
-    if "on demand" not in name:
+    if name != _ON_DEMAND:
         return model
     if not (curated := work / "ablation-curated.jsonl").exists():
         some = rooms.write_rows(work / "ablation-to-curate.jsonl", rooms.read_rows(data)[:_CURATED_ROWS])
@@ -87,12 +88,15 @@ def main():
     parser.add_argument("--assets", type=Path, help="a folder of meshes for `geovlm synth`")
     parser.add_argument("--steps", type=int, default=100)
     arguments = parser.parse_args()
+    if unknown := set(arguments.variants) - set(map(_short, VARIANTS)):
+        parser.error(f"there is no variant named {min(unknown)}")
     work, assets = arguments.work.resolve(), arguments.assets
     rows = rooms.synthesized(work, "ablation", assets=assets, **_TEST)
     test = rooms.write_rows(work / "ablation.jsonl", [row for row in rows if row["question_type"] == "point_distance"])
     scores = {}
     for name in [name for name in VARIANTS if not arguments.variants or _short(name) in arguments.variants]:
-        model, options = model_of(name, work, assets, arguments.steps), {"geometry": "on"} if "always" in name else {}
+        model = model_of(name, work, assets, arguments.steps)
+        options = {"geometry": "on"} if name == _ALWAYS_ON else {}
         scores[name] = one = Scores(work, test, _short(name), model, **options)
         print(f"| {name} | {one.said()} | {one.said(minus=next(iter(scores.values())))} |", flush=True)
     if scores.keys() == VARIANTS.keys():

@@ -7,8 +7,8 @@ from torch import nn
 
 import plain_vggt
 from conftest import BACKBONES, first_logits, pictures
-from geovlm.encoders import open_encoder, vggt_block
-from geovlm.runtime import attention, int8
+from geovlm.encoders import open_encoder
+from geovlm.runtime import attention, devices, int8
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.hub import Source
 from geovlm.runtime.linear import adapt_linears
@@ -20,30 +20,33 @@ def error(found, expected):
     return float((found.detach() - expected.detach()).norm() / expected.detach().norm())
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("learning", [False, True])
-@pytest.mark.parametrize("form", ["whole", "causal", "continued", "masked", "huge scores", "large scores"])
-def test_bfloat16_attention(monkeypatch, form, learning):
+@pytest.mark.parametrize("form", ["whole", "causal", "continued", "masked", "few", "huge scores", "large scores"])
+def test_attention(monkeypatch, form, learning, dtype):
     monkeypatch.setattr(attention, "has_bfloat16_arithmetic", lambda: True)
-    monkeypatch.setattr(attention, "_BLOCK_SCORES", 2**15)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    monkeypatch.setitem(attention._BLOCK_SCORES, dtype, 2**15)
     torch.manual_seed(0)
-    queries, keys = (150 if form in ("continued", "masked") else 330), 330
+    queries, keys = {"continued": 150, "masked": 150, "few": 3}.get(form, 330), 330
     query, key, value = torch.randn(2, 3, queries, 16), torch.randn(3, keys, 16), torch.randn(3, keys, 16)
     # Keys with a large common part, as Qwen's have, give scores that 16 bits cannot hold.
     key[..., 0] += {"huge scores": 3000, "large scores": 60}.get(form, 0)
     visible = torch.ones(queries, keys, dtype=torch.bool)
-    visible = {"masked": torch.rand(queries, keys) < 0.5}.get(form, visible)
+    visible = torch.rand(queries, keys) < 0.5 if (masked := form in ("masked", "few")) else visible
     visible = visible.tril(keys - queries) if (causal := form in ("causal", "continued")) else visible
     mask = torch.zeros(queries, keys).masked_fill(~visible, -torch.inf)
 
-    halves = [part.bfloat16().requires_grad_(learning) for part in (query, key, value)]
-    wide = [part.detach().double().requires_grad_() for part in halves]
-    found = attention.attend(*halves, 0.25, mask.bfloat16() if form == "masked" else None, causal)
+    given = [part.to(dtype, copy=True).requires_grad_(learning) for part in (query, key, value)]
+    wide = [part.detach().double().requires_grad_() for part in given]
+    found = attention.attend(*given, 0.25, mask.to(dtype) if masked else None, causal)
+    rounding = 0.01 if dtype == torch.bfloat16 else 1e-4
     expected = (wide[0] @ wide[1].mT * 0.25 + mask).softmax(dim=-1) @ wide[2]
-    assert error(found, expected) < (0.04 if form == "large scores" else 0.01)
+    assert error(found, expected) < (4 if form == "large scores" else 1) * rounding
     if learning and "scores" not in form:
         for output in (found, expected):
             (output * value[:, :queries]).sum().backward()
-        assert max(error(ours.grad, exact.grad) for ours, exact in zip(halves, wide, strict=True)) < 0.02
+        assert max(error(ours.grad, exact.grad) for ours, exact in zip(given, wide, strict=True)) < 2 * rounding
 
 
 @pytest.mark.parametrize("rows", [(1,), (2, 37), (0,)])
@@ -60,7 +63,7 @@ def test_float32_linear_layers_and_their_gradients(rows):
 
 @pytest.mark.parametrize("chunk", [1, 25, 1000])
 def test_vggt_in_chunks_equals_the_plain_one(base, monkeypatch, chunk):
-    monkeypatch.setitem(vggt_block._CHUNK_TOKENS, "cpu", chunk)
+    monkeypatch.setitem(devices._CHUNK_PATCHES, "cpu", chunk)
     encoder = open_encoder(Source.find(base("vggt-tiny"))).load(Placement(CPU, torch.float32), 7)
     images = torch.rand(5, 3, 28, 42, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(list(encoder(images, range(8)).values()), plain_vggt.all_layers(encoder, images))

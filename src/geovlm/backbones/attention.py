@@ -8,24 +8,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from geovlm.backbones.branches import Block
 from geovlm.runtime.attention import attend
 from geovlm.runtime.scaling import changed
 
 IMPLEMENTATION = "geovlm"
-SHARED = -1  # The owner of prefix tokens. Branches are numbered from 0.
 
 
 class KeyValues:
     """The keys and values of one prefix, followed by those of the branches now growing from it."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.owners = torch.empty(0, dtype=torch.long, device=device)  # (tokens,)
+    def __init__(self) -> None:
+        self.owners = np.empty(0, int)  # (tokens,)
         self._layers: dict[int, Tensor] = {}  # (2, heads, capacity, head_width)
 
     def __len__(self) -> int:
@@ -36,7 +37,7 @@ class KeyValues:
         return sum(held.nbytes for held in self._layers.values())
 
     def copy(self) -> "KeyValues":
-        other = KeyValues(self.owners.device)
+        other = KeyValues()
         other.owners = self.owners
         other._layers = {layer: held[:, :, : len(self)].clone() for layer, held in self._layers.items()}
         return other
@@ -63,21 +64,16 @@ class Span:
     """The next run of the flat sequence, and what it attends to."""
 
     length: int
-    mask: Tensor | None = None  # (length, earlier + length); None is causal.
+    blocks: Sequence[Block] = ()  # Without any, it is causal.
     cache: KeyValues | None = None  # It holds the earlier keys, and takes these.
     continues: bool = False  # The earlier keys are those of the span before.
 
 
-def branch_mask(owners: Tensor, queries: int, dtype: torch.dtype) -> Tensor:
-    """An additive mask that shows the last `queries` tokens the prefix and their own branch's past."""
-    places = torch.arange(len(owners), device=owners.device)
-    visible = ((owners == owners[-queries:, None]) | (owners == SHARED)) & (places <= places[-queries:, None])
-    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+def _attend(query: Tensor, key: Tensor, value: Tensor, scale: float, block: Block | None = None) -> Tensor:
     """(heads, queries, head_width) over (key heads, keys, head_width), to (queries, heads, head_width)."""
-    mask = None if mask is None else mask.to(value.dtype)  # Weights that are being trained may be wider.
+    if block is not None and block.keys is not None:
+        key, value = key.index_select(1, block.keys), value.index_select(1, block.keys)
+    mask = None if block is None else block.mask.to(value.dtype)  # Weights that are being trained may be wider.
     mixed = attend(query.unflatten(0, (len(key), -1)).transpose(0, 1), key, value, scale, mask, causal=mask is None)
     return mixed.permute(2, 1, 0, 3).flatten(1, 2)
 
@@ -109,7 +105,11 @@ def span_attention(
             keys, values = span.cache.store(module.layer_idx, keys, values)
         elif span.continues:
             keys, values = torch.cat([earlier[0], keys], dim=1), torch.cat([earlier[1], values], dim=1)
-        outputs.append(_attend(queries, keys, values, span.mask, options["scaling"]))
+        if not span.blocks:
+            outputs.append(_attend(queries, keys, values, options["scaling"]))
+        else:
+            for block, own in zip(span.blocks, queries.split([len(one.mask) for one in span.blocks], 1), strict=True):
+                outputs.append(_attend(own, keys, values, options["scaling"], block))
         earlier = keys, values
     return torch.cat(outputs)[None], None
 

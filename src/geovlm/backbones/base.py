@@ -13,7 +13,7 @@ from geovlm.errors import InputError, blame
 from geovlm.files import read_json
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.hub import Source
-from geovlm.runtime.pretrained import load_stock, quietly
+from geovlm.runtime.pretrained import fuse_gelus, load_stock, quietly
 from geovlm.runtime.tensors import TensorFiles
 
 
@@ -87,6 +87,7 @@ class Backbone(ABC):
         architecture = getattr(transformers, self.architecture)
         stock = load_stock(architecture, self.weights, self.config, placement, others)
         stock.set_attn_implementation({"text_config": IMPLEMENTATION})
+        fuse_gelus(self.parts(stock).tower, placement)
         return stock
 
     def normalized(self, images: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from geovlm.backbones.base import Backbone, Parts, Sight
@@ -27,7 +28,9 @@ class SmolVLM(Backbone):
         return Parts(stock.model.vision_model, stock.model.connector, stock.model.text_model, stock.lm_head)
 
     def see(self, tower: Any, images: Tensor) -> Sight:
-        patches = tower(self.normalized(images).to(tower.dtype)).last_hidden_state
+        # The tower keeps its input's layout. With channels first, every norm would have to transpose the tokens.
+        pixels = self.normalized(images).to(tower.dtype, memory_format=torch.channels_last)
+        patches = tower(pixels).last_hidden_state
         side = images.shape[2] // self.patch // self.merge
         blocks = patches.view(len(images), side, self.merge, side, self.merge, -1).transpose(2, 3)
         return Sight(blocks.reshape(-1, self.merge**2, patches.shape[-1]))

@@ -11,7 +11,7 @@ from transformers import Dinov2Config, Dinov2Model
 from geovlm.encoders.base import EncoderModule, PretrainedEncoder, imagenet_normalized
 from geovlm.errors import InputError
 from geovlm.files import read_json
-from geovlm.runtime.devices import Placement
+from geovlm.runtime.devices import Placement, in_chunks
 from geovlm.runtime.pretrained import load_stock
 from geovlm.runtime.tensors import TensorFiles
 
@@ -46,6 +46,11 @@ class Dinov2Layers(EncoderModule):
         self.blocks = blocks
 
     def forward(self, images: Tensor, layers: Collection[int]) -> dict[int, Tensor]:
+        chunks = in_chunks(images, images.shape[2:].numel() // self.embeddings.patch_size**2)
+        tapped = [self._tapped(chunk, layers) for chunk in chunks]
+        return {layer: torch.cat([own.pop(layer) for own in tapped]) for layer in list(tapped[0])}
+
+    def _tapped(self, images: Tensor, layers: Collection[int]) -> dict[int, Tensor]:
         rows = images.shape[2] // self.embeddings.patch_size
         tokens = self.embeddings(imagenet_normalized(images).to(self.embeddings.cls_token.dtype))
         tapped = {}

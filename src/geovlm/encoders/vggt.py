@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geovlm.encoders.base import EncoderModule, PretrainedEncoder, imagenet_normalized
-from geovlm.encoders.vggt_block import Block, LayerNorm, in_chunks, rotary_tables
+from geovlm.encoders.vggt_block import Block, LayerNorm, rotary_tables
 from geovlm.errors import InputError
-from geovlm.runtime.devices import Placement
+from geovlm.runtime.devices import Placement, in_chunks
 from geovlm.runtime.tensors import Shapes, TensorFiles, fill, require_match, shapes_of
 
 # On its own, and inside the two generations of VG-LLM checkpoints.

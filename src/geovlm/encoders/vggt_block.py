@@ -9,10 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from geovlm.runtime.attention import attend_within
+from geovlm.runtime.devices import in_chunks
 
 _ROTARY_BASE = 100.0
-# Tokens that are worked on at once. That bounds the working memory, and on a CPU keeps it in the cache.
-_CHUNK_TOKENS = {"cpu": 1400, "cuda": 16_384, "mps": 4096}
 Rotary = tuple[Tensor, Tensor]
 
 
@@ -31,10 +30,6 @@ def _rotate(heads: Tensor, rotary: Rotary) -> Tensor:
     cos, sin = rotary
     swapped = heads.unflatten(-1, (2, 2, -1)).flip(-2).flatten(-3)
     return heads.mul_(cos).addcmul_(swapped, sin)
-
-
-def in_chunks(frames: Tensor, tokens_each: int) -> tuple[Tensor, ...]:
-    return frames.split(max(1, _CHUNK_TOKENS[frames.device.type] // tokens_each))
 
 
 class LayerNorm(nn.LayerNorm):

@@ -11,8 +11,7 @@ from geovlm.runtime.devices import free_memory
 
 _MOST_REQUESTS = 128
 _MOST_TOKENS = 32_768
-# Branches of one prefix are masked from each other, which wastes more work the more of them there are.
-_MOST_BRANCH_TOKENS = 8192
+_MOST_BRANCH_TOKENS = 8192  # Of one prefix, whose cache keeps the room that they took.
 _USUAL_REPLY = 256  # Caches grow as they are needed, so a far higher limit reserves no more than this.
 
 

@@ -95,7 +95,7 @@ class EncodedScene:
             tokens, plain = self._prefixes[False]
             if prompt.image_at[-1] < len(plain) <= prompt.geometry_at[0] and prompt.prefix_key[1].startswith(tokens):
                 return plain.copy()
-        return KeyValues(self.assembly.device)
+        return KeyValues()
 
     def keep(self, prompt: Prompt, cache: KeyValues) -> None:
         geometry, tokens = prompt.prefix_key

@@ -22,13 +22,11 @@ from geovlm.model.config import ModelConfig, Positions
 from geovlm.model.network import Network, own_modules
 from geovlm.model.prompt import Prompter
 from geovlm.model.views import Views
-from geovlm.runtime.devices import Device, DType, Placement, choose_device, choose_dtype, parse_dtype
+from geovlm.runtime.devices import Device, DType, Placement, choose_device, choose_dtype, in_chunks, parse_dtype
 from geovlm.runtime.int8 import has_int8_arithmetic, quantize
 from geovlm.runtime.tensors import fill
 
 logger = logging.getLogger("geovlm")
-# Bounds the vision tower's working memory. On a CPU, small batches also stay in its cache.
-_TOWER_FRAMES = {"cpu": 2, "cuda": 32, "mps": 8}
 
 
 class Assembly:
@@ -130,11 +128,10 @@ class Assembly:
     def see(self, views: Views) -> Sight:
         """Run the frozen vision tower."""
         height, width = (tokens * self.backbone.merge * self.backbone.patch for tokens in views.canvas.grid)
-        pixels = views.at(self.backbone.patch)[:, :, :height, :width]
+        pixels = views.at(self.backbone.patch)[:, :, :height, :width].to(self.device)
         tower = self.backbone.parts(self.stock).tower
-        sights = [
-            self.backbone.see(tower, self._floats(chunk)) for chunk in pixels.split(_TOWER_FRAMES[self.device.type])
-        ]
+        chunks = in_chunks(pixels, height * width // self.backbone.patch**2)
+        sights = [self.backbone.see(tower, self._floats(chunk)) for chunk in chunks]
         levels = zip(*(sight.levels for sight in sights), strict=True)
         return Sight(torch.cat([sight.patches for sight in sights]), tuple(map(torch.cat, levels)))
 

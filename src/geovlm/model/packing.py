@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from geovlm.backbones import Sight
-from geovlm.backbones.attention import SHARED, KeyValues, Span, branch_mask
+from geovlm.backbones.attention import KeyValues, Span
+from geovlm.backbones.branches import SHARED, in_blocks
 from geovlm.fusion import Geometry
 from geovlm.model.network import Pack
 from geovlm.model.prompt import Prompt
@@ -67,7 +68,7 @@ class Packer:
             prompt.ids[held : prompt.shared], prompt.positions[:, held : prompt.shared], prompt.adapted
         )
         if cache is not None:
-            cache.owners = self._tensor(np.full(prompt.shared, SHARED))
+            cache.owners = np.full(prompt.shared, SHARED)
         if prompt.shared > held:
             self._spans.append(Span(prompt.shared - held, cache=cache))
         return place
@@ -77,13 +78,11 @@ class Packer:
         places = [self._append(run.ids, run.positions, run.adapted) for run in runs]
         new = np.repeat([run.branch for run in runs], [len(run.ids) for run in runs])
         if isinstance(prefix, KeyValues):
-            prefix.owners = torch.cat([prefix.owners, self._tensor(new)])
-            mask = branch_mask(prefix.owners, len(new), self.placement.dtype)
-            self._spans.append(Span(len(new), mask, prefix))
+            prefix.owners = np.append(prefix.owners, new)
+            self._spans.append(Span(len(new), in_blocks(prefix.owners, len(new), self.placement), prefix))
         else:
-            owners = self._tensor(np.append(np.full(prefix.stop - prefix.start, SHARED), new))
-            mask = branch_mask(owners, len(new), self.placement.dtype)
-            self._spans.append(Span(len(new), mask, continues=prefix.stop > prefix.start))
+            blocks = in_blocks(np.append(np.full(prefix.stop - prefix.start, SHARED), new), len(new), self.placement)
+            self._spans.append(Span(len(new), blocks, continues=prefix.stop > prefix.start))
         return places
 
     def finish(self) -> Pack:

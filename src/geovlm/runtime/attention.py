@@ -9,10 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 
-_BLOCK_SCORES = 2**21  # Of this many, a block stays in the processor's cache.
+from geovlm.runtime.linear import HAS_ONEDNN, linear
+
+# Scores a thread, of which a block stays in the processor's cache.
+_BLOCK_SCORES = {torch.bfloat16: 2**20, torch.float32: 2**18}
 _FEWEST_ROWS = 64
+_FEW_QUERIES = 32
 _MOST_KEPT_SCORES = 2**26  # The backward pass needs every block. Past this, the fused kernel's thrift matters more.
-_FEWEST_SCORES = 2**18
+_FEWEST_SCORES = 2**16  # A thread.
 # The fused kernel keeps its scores in float32. Rounding scores that cannot exceed this changes the result by under 1%.
 _LARGEST_ROUNDED_SCORE = 128
 _LARGEST_UNSHIFTED_SCORE = 64  # Its exponential, summed over any sequence, is far inside float32's range.
@@ -35,9 +39,14 @@ def attend(
     groups, _, queries, _ = query.shape
     if mix := _faster_mix(query, key, value, scale, masked=causal or mask is not None):
         return _in_blocks(mix, query.to(value.dtype), key.to(value.dtype), value, scale, mask, causal)
+    if query.is_cpu and queries <= _FEW_QUERIES and not causal:
+        # As rows of one head, the groups read their keys once. For one bfloat16 token that is ten times faster.
+        rows, mask = query.transpose(0, 1).flatten(1, 2), None if mask is None else mask.repeat(groups, 1)
+        mixed = F.scaled_dot_product_attention(rows[None], key[None], value[None], attn_mask=mask, scale=scale)
+        return mixed[0].unflatten(1, (groups, queries)).transpose(0, 1)
+    # As a batch, the groups suit every fused kernel, and nothing is copied.
     if causal and queries != key.shape[1]:
         mask, causal = causal_lower_right(queries, key.shape[1]), False
-    # As a batch, the groups suit every fused kernel, and nothing is copied.
     key, value = key.expand(groups, -1, -1, -1), value.expand(groups, -1, -1, -1)
     return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal, scale=scale)
 
@@ -50,27 +59,33 @@ def attend_within(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Te
 
 
 def _faster_mix(query: Tensor, key: Tensor, value: Tensor, scale: float, masked: bool) -> Mix | None:
-    """On a CPU the fused kernel multiplies bfloat16 at the speed of float32, and its backward pass is slower still."""
-    if not (query.is_cpu and value.dtype == torch.bfloat16 and has_bfloat16_arithmetic()):
+    """On a CPU the fused kernel multiplies at the speed of MKL's float32, and its backward pass is slower still."""
+    wide = value.dtype == torch.float32
+    if not query.is_cpu or not (HAS_ONEDNN if wide else value.dtype == torch.bfloat16 and has_bfloat16_arithmetic()):
         return None
     learning = query.requires_grad or key.requires_grad or value.requires_grad
     scores = query.shape[:3].numel() * key.shape[1]
-    if scores > _MOST_KEPT_SCORES if learning else scores < _FEWEST_SCORES:
+    few = (scores // len(key) if wide else scores // 2) < _FEWEST_SCORES * torch.get_num_threads()
+    if (few and (wide or not learning)) or (learning and scores > _MOST_KEPT_SCORES):
         return None
+    if wide and (masked or learning):
+        return _by_softmax
     longest_queries, longest_keys = (torch.linalg.vector_norm(part.detach(), dim=-1) for part in (query, key))
     bound = scale * float((longest_queries.amax(dim=(0, 2)) * longest_keys.amax(dim=1)).max())
-    if not bound <= _LARGEST_ROUNDED_SCORE:
+    if not (wide or bound <= _LARGEST_ROUNDED_SCORE):
         return None
-    return _by_softmax if masked or learning or bound > _LARGEST_UNSHIFTED_SCORE else _by_powers
+    return _by_powers if bound <= _LARGEST_UNSHIFTED_SCORE and not (masked or learning) else _by_softmax
 
 
 def _in_blocks(
     mix: Mix, query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None, causal: bool
 ) -> Tensor:
     groups, _, queries, _ = query.shape
-    keys = key.shape[1]
-    rows = min(queries, max(_FEWEST_ROWS, _BLOCK_SCORES // (groups * keys)))
-    together = max(1, _BLOCK_SCORES // (groups * rows * keys))
+    keys, room = key.shape[1], _BLOCK_SCORES[value.dtype] * torch.get_num_threads()
+    rows = min(queries, max(_FEWEST_ROWS, room // (groups * keys)))
+    together = max(1, room // (groups * rows * keys))
+    if value.dtype == torch.float32:
+        key, value, together = key.contiguous(), value.contiguous(), 1
     if causal:
         mask = query.new_full((queries, keys), -torch.inf).triu(keys - queries + 1)
 
@@ -94,17 +109,24 @@ def _joined(parts: list[Tensor], dim: int) -> Tensor:
 
 def _scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
     """(heads, groups, queries, width) and (heads, keys, width) to (heads, groups * queries, keys)."""
+    if key.dtype == torch.float32:
+        return linear(scale * query.flatten(1, 2), key[0])
     return torch.baddbmm(query.new_zeros(()), query.flatten(1, 2), key.mT, beta=0, alpha=scale)
+
+
+def _weighted(weights: Tensor, value: Tensor) -> Tensor:
+    """oneDNN's float32 product takes one head at a time."""
+    return linear(weights, value[0].T) if value.dtype == torch.float32 else weights @ value
 
 
 def _by_softmax(query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None) -> Tensor:
     scores = _scores(query, key, scale)
     if mask is not None:
         scores = (scores.unflatten(1, query.shape[1:3]) + mask).flatten(1, 2)
-    return (scores.softmax(dim=2) @ value).view(query.shape)
+    return _weighted(scores.softmax(dim=2), value).view(query.shape)
 
 
 def _by_powers(query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None) -> Tensor:
     """One pass over the scores in place of softmax's three: the division comes after the values are mixed."""
     weights = _scores(query, key, scale * math.log2(math.e)).exp2_()
-    return (weights @ value).div_(weights.sum(dim=2, keepdim=True)).view(query.shape)
+    return _weighted(weights, value).div_(weights.sum(dim=2, keepdim=True)).view(query.shape)

@@ -20,6 +20,8 @@ DTYPES = {
     "int8": torch.int8,  # For large linear layers. The rest is bfloat16.
 }
 _SMALL_MODEL_PARAMETERS = 1_000_000_000
+# Patches that an encoder works on at once. That bounds the working memory, and on a CPU keeps it in the cache.
+_CHUNK_PATCHES = {"cpu": 1400, "cuda": 32_768, "mps": 8192}
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ def parse_dtype(name: DType) -> torch.dtype | None:
 def choose_dtype(device: torch.device, parameters: int) -> torch.dtype:
     """bfloat16, except for small models off CUDA."""
     return torch.float32 if parameters <= _SMALL_MODEL_PARAMETERS and device.type != "cuda" else torch.bfloat16
+
+
+def in_chunks(frames: torch.Tensor, patches_each: int) -> tuple[torch.Tensor, ...]:
+    return frames.split(max(1, _CHUNK_PATCHES[frames.device.type] // patches_each))
 
 
 def free_memory(device: torch.device) -> int:

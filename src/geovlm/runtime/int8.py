@@ -1,7 +1,10 @@
 """The lossy mode: linear layers in 8-bit integers, on oneDNN's kernels."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+from geovlm.runtime.linear import GeluLinear
 
 _LARGEST, _ZERO = 127, 128
 _FEWEST_WEIGHTS = 2**18  # Smaller layers gain nothing.
@@ -21,7 +24,7 @@ class Int8Linear(nn.Module):
         self._scales = _scales(weight)[:, 0]
         self._packed = torch.ops.onednn.qlinear_prepack(weight.div(self._scales[:, None]).round_().to(torch.int8), None)
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        self.bias = layer.bias
+        self.bias, self._gelu = layer.bias, isinstance(layer, GeluLinear)
 
     def forward(self, input: Tensor) -> Tensor:
         rows = input.reshape(-1, input.shape[-1])
@@ -33,6 +36,7 @@ class Int8Linear(nn.Module):
             whole, 1.0, _ZERO, self._packed, self._scales, self._zeros, None, 1.0, 0, input.dtype, "none", [], ""
         )
         output = output.mul_(steps) if self.bias is None else torch.addcmul(self.bias, output, steps, out=output)
+        output = F.gelu(output) if self._gelu else output  # Within 0.0005 of the tanh form, and far faster.
         return output.view(*input.shape[:-1], -1)
 
 

@@ -11,7 +11,8 @@ from geovlm.runtime.devices import Placement
 _BLOCK_ELEMENTS = 2**21  # A widened block of the weight stays in the processor's cache.
 _FEWEST_WIDENED_ROWS = 4  # Below this the time goes into reading the weight, and widening only adds to it.
 _FEWEST_ONEDNN_WEIGHTS = 2**16
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_FEWEST_ONEDNN_PRODUCTS = 2**22
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 class CpuLinear(nn.Linear):
@@ -19,7 +20,7 @@ class CpuLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if self.weight.dtype == torch.float32:
-            return _linear(input, self.weight, self.bias)
+            return linear(input, self.weight, self.bias)
         if input.numel() < _FEWEST_WIDENED_ROWS * self.in_features:
             return super().forward(input)
         wide = input.float()
@@ -27,7 +28,7 @@ class CpuLinear(nn.Linear):
         weights = self.weight.split(rows)
         biases = [None] * len(weights) if self.bias is None else self.bias.float().split(rows)
         blocks = [
-            _linear(wide, weight.float(), bias).to(input.dtype) for weight, bias in zip(weights, biases, strict=True)
+            linear(wide, weight.float(), bias).to(input.dtype) for weight, bias in zip(weights, biases, strict=True)
         ]
         return torch.cat(blocks, dim=-1)
 
@@ -42,13 +43,18 @@ class PatchLinear(nn.Conv3d):
         return output[..., None, None, None]
 
 
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if (
-        not _HAS_ONEDNN
-        or weight.numel() < _FEWEST_ONEDNN_WEIGHTS
-        or not input.numel()
-        or torch.is_autocast_enabled("cpu")
-    ):
+class GeluLinear(nn.Linear):
+    """A frozen layer with the tanh GELU that follows it. Apart, torch's takes up to half as long as the layer."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        input = input.to(self.weight.dtype)
+        return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "gelu", [], "tanh")
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` for float32 on a CPU."""
+    small = weight.numel() < _FEWEST_ONEDNN_WEIGHTS and input.numel() * len(weight) < _FEWEST_ONEDNN_PRODUCTS
+    if not HAS_ONEDNN or small or not input.numel() or torch.is_autocast_enabled("cpu"):
         return F.linear(input, weight, bias)
     multiply = _OneDnnLinear.apply if torch.is_grad_enabled() else _onednn
     return multiply(input.reshape(-1, input.shape[-1]), weight, bias).view(*input.shape[:-1], -1)
