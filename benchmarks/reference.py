@@ -14,14 +14,15 @@ import plain_vggt
 from geovlm.encoders.vggt import Aggregator
 from geovlm.fusion import Geometry, merge_blocks
 from geovlm.media import Footage
-from geovlm.runtime.linear import CpuLinear, GeluLinear, PatchLinear, is_emulated
-from geovlm.runtime.pretrained import AppliedGelu
+from geovlm.runtime.frozen import AppliedGelu, GeluLinear, thaw
+from geovlm.runtime.linear import CpuLinear, PatchLinear, is_emulated
 
 
 class Reference:
     def __init__(self, model):
         self.assembly = model.assembly
         self.network, self.stock = self.assembly.network, self.assembly.stock
+        thaw(self.stock)
         folder = self.assembly.backbone.source.folder()
         self.processor = transformers.AutoProcessor.from_pretrained(folder)
         self.stock.generation_config = transformers.GenerationConfig.from_pretrained(folder)
@@ -40,7 +41,7 @@ class Reference:
             for module in modules:
                 if isinstance(module, ours):
                     undo.callback(setattr, module, "__class__", type(module))
-                    module.__class__ = type(module).__base__
+                    module.__class__ = next(one for one in type(module).__mro__ if "geovlm" not in one.__module__)
             for config in configs.values():
                 undo.callback(setattr, config, "_attn_implementation", config._attn_implementation)
                 config._attn_implementation = "sdpa"

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import asking
+import growth
 import scoring
 import serving
 import starting
@@ -38,6 +39,9 @@ CASES = {
     "paper-loading-memory": (1 / 1.2, starting.loading_memory),
     "questions-small": (10, partial(asking.many_questions, size="small")),
     "start-to-answer": (1 / 1.2, starting.start_to_answer),
+    "growth-frames": (None, growth.frames),
+    "growth-questions": (None, growth.questions),
+    "growth-answers": (None, growth.answers),
     "video-against-whole-decode": (5, video.against_whole_decode),
     "video-against-decord": (1, video.against_decord),
     "untriggered-geosense": (1 / 1.05, partial(asking.untriggered, method="geosense")),

@@ -7,13 +7,17 @@ from torch import nn
 
 import plain_vggt
 from conftest import BACKBONES, first_logits, pictures
+from geovlm.backbones import branches
 from geovlm.encoders import open_encoder
-from geovlm.runtime import attention, devices, int8
+from geovlm.runtime import attention, devices, frozen, int8
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.hub import Source
 from geovlm.runtime.linear import adapt_linears
+from reference import Reference
+from workload import questions
 
 CPU = torch.device("cpu")
+STOCK_PACKAGES = {"torch", "transformers"}
 
 
 def error(found, expected):
@@ -67,6 +71,30 @@ def test_vggt_in_chunks_equals_the_plain_one(base, monkeypatch, chunk):
     encoder = open_encoder(Source.find(base("vggt-tiny"))).load(Placement(CPU, torch.float32), 7)
     images = torch.rand(5, 3, 28, 42, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(list(encoder(images, range(8)).values()), plain_vggt.all_layers(encoder, images))
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.parametrize("cost", [1, 300, 10**9])
+def test_branches_give_the_same_answers_in_blocks_of_any_size(tiny, monkeypatch, backbone, cost):
+    monkeypatch.setitem(branches._BLOCK_COST, "cpu", cost)
+    model, images, asked = tiny(backbone), pictures(1), ["Why?", *questions(3), "Far?", "Near?"]
+    reference, answers = Reference(model), model.scene(images).ask(asked, max_new_tokens=5)
+    with reference.stock_kernels():
+        assert {type(module).__module__.partition(".")[0] for module in reference.stock.modules()} <= STOCK_PACKAGES
+    assert [one.token_ids for one in answers] == [reference.ask(images, one, max_new_tokens=5) for one in asked]
+
+
+@pytest.mark.skipif(not attention.has_bfloat16_arithmetic(), reason="needs a CPU with bfloat16 arithmetic")
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_weights_that_are_laid_out_give_the_same_logits_and_thaw_unchanged(tiny, monkeypatch, backbone):
+    plain = tiny(backbone, dtype="bfloat16")
+    expected = first_logits(plain.scene(pictures()), "Far?").float()
+    monkeypatch.setattr(frozen, "_FEWEST_WEIGHTS", 1)
+    laid_out = tiny(backbone, dtype="bfloat16")
+    assert error(first_logits(laid_out.scene(pictures()), "Far?").float(), expected) < 0.02
+    assert any(weight.is_mkldnn for weight in laid_out.assembly.stock.parameters())
+    frozen.thaw(laid_out.assembly.stock)
+    torch.testing.assert_close(laid_out.assembly.stock.state_dict(), plain.assembly.stock.state_dict(), atol=0, rtol=0)
 
 
 @pytest.mark.skipif(not int8.has_int8_arithmetic(CPU), reason="needs a CPU with VNNI")

@@ -18,6 +18,7 @@ import geovlm
 import random_models
 from conftest import BACKBONES, METHODS, dialogue, first_logits, pictures, torchrun, write_rows
 from geovlm.model.assembly import Assembly
+from geovlm.runtime import frozen
 from geovlm.training import run, saving
 from geovlm.training.learner import Learner
 from geovlm.training.mix import Mix
@@ -287,6 +288,18 @@ def test_a_loss_that_is_not_finite_stops_the_run(start, data):
     for kept in (data.parent / "out/checkpoints").iterdir():
         assert all(tensor.isfinite().all() for tensor in load_file(kept / "geovlm.safetensors").values())
     assert not (data.parent / "out/geovlm.json").exists()
+
+
+@pytest.mark.parametrize("train", ["lora", "full"])
+def test_bfloat16_layers_learn_the_same_at_a_size_that_is_laid_out(start, data, monkeypatch, train):
+    common = {"model": start(), "data": data, "dtype": "bfloat16", **ONE_EXACT_STEP, "train": train}
+    expected = gradients(geovlm.train(out=data.parent / "small", **common))
+    monkeypatch.setattr(frozen, "_FEWEST_WEIGHTS", 1)
+    found = gradients(geovlm.train(out=data.parent / "large", **common))
+    assert found.keys() == expected.keys()
+    assert sum((found[name] - one).norm() for name, one in expected.items()) < 0.05 * sum(
+        map(torch.norm, expected.values())
+    )
 
 
 def test_the_feature_cache(start, data, monkeypatch):

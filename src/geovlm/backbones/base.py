@@ -12,8 +12,9 @@ from geovlm.backbones.attention import IMPLEMENTATION
 from geovlm.errors import InputError, blame
 from geovlm.files import read_json
 from geovlm.runtime.devices import Placement
+from geovlm.runtime.frozen import fuse_gelus
 from geovlm.runtime.hub import Source
-from geovlm.runtime.pretrained import fuse_gelus, load_stock, quietly
+from geovlm.runtime.pretrained import load_stock, quietly
 from geovlm.runtime.tensors import TensorFiles
 
 

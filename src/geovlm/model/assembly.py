@@ -23,6 +23,7 @@ from geovlm.model.network import Network, own_modules
 from geovlm.model.prompt import Prompter
 from geovlm.model.views import Views
 from geovlm.runtime.devices import Device, DType, Placement, choose_device, choose_dtype, in_chunks, parse_dtype
+from geovlm.runtime.frozen import lay_out
 from geovlm.runtime.int8 import has_int8_arithmetic, quantize
 from geovlm.runtime.tensors import fill
 
@@ -47,6 +48,7 @@ class Assembly:
             self._dtype = torch.bfloat16
             if not self._int8:
                 logger.warning("int8 needs a CPU with AVX-512 VNNI, so this runs in bfloat16.")
+        self._speed_up = quantize if self._int8 else lay_out
         self.prompter = Prompter(backbone, config)
         self.for_captures: Assembly | None = None  # Another model, which takes the scenes that have depth.
         self._lender: Assembly | None = None
@@ -86,8 +88,7 @@ class Assembly:
             return self._lender.stock
         others = published.GEOMETRY_PREFIXES if published.is_published(self.backbone) else ()
         stock = self.backbone.load(self.placement, others)
-        if self._int8:
-            quantize(self.backbone.parts(stock).tower, but=self.backbone.parts(stock).connector)
+        self._speed_up(self.backbone.parts(stock).tower, but=self.backbone.parts(stock).connector)
         return stock
 
     @cached_property
@@ -100,16 +101,14 @@ class Assembly:
         fill(own, self.stored, self.placement)
         network = Network(self.backbone, self.backbone.parts(self.stock), own).eval().requires_grad_(False)
         apply_changes(network, self.stored, self.config.changes)
-        if self._int8:
-            quantize(network.decoder)
+        self._speed_up(network.decoder)
         return network
 
     @cached_property
     def encoder_module(self) -> EncoderModule:
         assert self.encoder is not None and self.config.fusion is not None
         module = self.encoder.load(self.placement, max(self.config.fusion.encoder_layers))
-        if self._int8:
-            quantize(module)
+        self._speed_up(module)
         return module
 
     def load(self) -> None:

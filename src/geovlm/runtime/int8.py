@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from geovlm.runtime.linear import GeluLinear
+from geovlm.runtime.frozen import GeluLinear, linear_layers
 
 _LARGEST, _ZERO = 127, 128
 _FEWEST_WEIGHTS = 2**18  # Smaller layers gain nothing.
@@ -48,8 +48,6 @@ def _scales(rows: Tensor) -> Tensor:
 
 def quantize(module: nn.Module, but: nn.Module | None = None) -> None:
     """Replace the large linear layers inside a module. Their 16-bit weights are freed."""
-    for name, child in list(module.named_children()):
-        if isinstance(child, nn.Linear) and child.weight.numel() >= _FEWEST_WEIGHTS:
-            setattr(module, name, Int8Linear(child))
-        elif child is not but:
-            quantize(child, but)
+    for parent, name, layer in linear_layers(module, but):
+        if layer.weight.numel() >= _FEWEST_WEIGHTS:
+            setattr(parent, name, Int8Linear(layer))

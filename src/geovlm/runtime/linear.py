@@ -43,14 +43,6 @@ class PatchLinear(nn.Conv3d):
         return output[..., None, None, None]
 
 
-class GeluLinear(nn.Linear):
-    """A frozen layer with the tanh GELU that follows it. Apart, torch's takes up to half as long as the layer."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        input = input.to(self.weight.dtype)
-        return torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "gelu", [], "tanh")
-
-
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` for float32 on a CPU."""
     small = weight.numel() < _FEWEST_ONEDNN_WEIGHTS and input.numel() * len(weight) < _FEWEST_ONEDNN_PRODUCTS

@@ -5,16 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.activations import GELUTanh
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.utils import logging
 
 from geovlm.runtime.attention import attend_within
 from geovlm.runtime.devices import Placement
-from geovlm.runtime.linear import HAS_ONEDNN, GeluLinear, adapt_linears, is_emulated
+from geovlm.runtime.linear import adapt_linears
 from geovlm.runtime.tensors import TensorFiles, refuse_faults
 
 _ATTENTION = "geovlm-vision"
@@ -31,24 +30,6 @@ def _vision_attention(
 
 AttentionInterface.register(_ATTENTION, _vision_attention)
 AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
-
-
-class AppliedGelu(GELUTanh):
-    """The layer before has applied it."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return input
-
-
-def fuse_gelus(frozen: nn.Module, placement: Placement) -> None:
-    """Move the activation of each two-layer MLP into its first layer."""
-    if placement.device.type != "cpu" or not HAS_ONEDNN or is_emulated(placement):
-        return
-    for module in frozen.modules():
-        layers = [child for child in module.children() if isinstance(child, nn.Linear)]
-        others = [child for child in module.children() if child not in layers]
-        if len(layers) == 2 and [type(child) for child in others] == [GELUTanh]:
-            layers[0].__class__, others[0].__class__ = GeluLinear, AppliedGelu
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from geovlm.errors import InputError, unknown
 from geovlm.model.assembly import Assembly
 from geovlm.model.changes import LORA_A, LORA_B
 from geovlm.model.network import OWN_PREFIXES, Network, Pack
+from geovlm.runtime.frozen import thaw
 from geovlm.runtime.linear import is_emulated
 from geovlm.runtime.ranks import Ranks
 from geovlm.runtime.tensors import TensorFiles, require_match
@@ -47,6 +48,7 @@ class Learner:
         self.assembly, self.recipe, self.ranks = assembly, recipe, ranks
         self.network = network = assembly.network
         self._half = assembly.placement.dtype == torch.bfloat16
+        thaw(network)
         self._choose_trained()
         if self._half if recipe.gradient_checkpointing is None else recipe.gradient_checkpointing:
             network.decoder.activation_checkpointing_enable({"use_reentrant": False})
