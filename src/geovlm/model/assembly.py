@@ -22,7 +22,16 @@ from geovlm.model.config import ModelConfig, Positions
 from geovlm.model.network import Network, own_modules
 from geovlm.model.prompt import Prompter
 from geovlm.model.views import Views
-from geovlm.runtime.devices import Device, DType, Placement, choose_device, choose_dtype, in_chunks, parse_dtype
+from geovlm.runtime.devices import (
+    Device,
+    DType,
+    Placement,
+    choose_device,
+    choose_dtype,
+    in_chunks,
+    keep_freed_memory,
+    parse_dtype,
+)
 from geovlm.runtime.frozen import lay_out
 from geovlm.runtime.int8 import has_int8_arithmetic, quantize
 from geovlm.runtime.tensors import fill
@@ -89,6 +98,8 @@ class Assembly:
         others = published.GEOMETRY_PREFIXES if published.is_published(self.backbone) else ()
         stock = self.backbone.load(self.placement, others)
         self._speed_up(self.backbone.parts(stock).tower, but=self.backbone.parts(stock).connector)
+        if self.device.type == "cpu":
+            keep_freed_memory()
         return stock
 
     @cached_property

@@ -13,7 +13,7 @@ from geovlm.runtime.linear import HAS_ONEDNN, linear
 
 # Scores a thread, of which a block stays in the processor's cache.
 _BLOCK_SCORES = {torch.bfloat16: 2**20, torch.float32: 2**18}
-_FEWEST_ROWS = 64
+_FEWEST_ROWS = 128
 _FEW_QUERIES = 32
 _MOST_KEPT_SCORES = 2**26  # The backward pass needs every block. Past this, the fused kernel's thrift matters more.
 _FEWEST_SCORES = 2**16  # A thread.
@@ -83,9 +83,8 @@ def _in_blocks(
     groups, _, queries, _ = query.shape
     keys, room = key.shape[1], _BLOCK_SCORES[value.dtype] * torch.get_num_threads()
     rows = min(queries, max(_FEWEST_ROWS, room // (groups * keys)))
-    together = max(1, room // (groups * rows * keys))
-    if value.dtype == torch.float32:
-        key, value, together = key.contiguous(), value.contiguous(), 1
+    together = 1 if value.dtype == torch.float32 else max(1, room // (groups * rows * keys))
+    key, value = key.contiguous(), value.contiguous()  # Otherwise each block's product would copy them.
     if causal:
         mask = query.new_full((queries, keys), -torch.inf).triu(keys - queries + 1)
 

@@ -1,5 +1,7 @@
 """Which device and precision to use, and how much memory is left there."""
 
+import ctypes
+import platform
 from dataclasses import dataclass
 
 import psutil
@@ -19,6 +21,7 @@ DTYPES = {
     "fp16": torch.float16,
     "int8": torch.int8,  # For large linear layers. The rest is bfloat16.
 }
+_HEAP_SETTINGS = {-3: 2**25, -1: 2**28}  # glibc's M_MMAP_THRESHOLD, at its highest, and M_TRIM_THRESHOLD.
 _SMALL_MODEL_PARAMETERS = 1_000_000_000
 # Patches that an encoder works on at once. That bounds the working memory, and on a CPU keeps it in the cache.
 _CHUNK_PATCHES = {"cpu": 1400, "cuda": 32_768, "mps": 8192}
@@ -58,6 +61,13 @@ def choose_dtype(device: torch.device, parameters: int) -> torch.dtype:
 
 def in_chunks(frames: torch.Tensor, patches_each: int) -> tuple[torch.Tensor, ...]:
     return frames.split(max(1, _CHUNK_PATCHES[frames.device.type] // patches_each))
+
+
+def keep_freed_memory() -> None:
+    """Left alone, glibc may hand each layer's temporaries back to the system, which must then clear them again."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in _HEAP_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(*setting)
 
 
 def free_memory(device: torch.device) -> int:

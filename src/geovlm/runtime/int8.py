@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from geovlm.runtime.frozen import GeluLinear, linear_layers
 
-_LARGEST, _ZERO = 127, 128
+_LARGEST = 126  # One short of a byte's range, which a step that was rounded down could overflow.
+_ZERO = 128
 _FEWEST_WEIGHTS = 2**18  # Smaller layers gain nothing.
 
 
@@ -20,18 +21,17 @@ class Int8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        weight = layer.weight.detach().float()
-        self._scales = _scales(weight)[:, 0]
-        self._packed = torch.ops.onednn.qlinear_prepack(weight.div(self._scales[:, None]).round_().to(torch.int8), None)
-        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+        whole, steps = _in_steps(layer.weight.detach())
+        self._packed, self._scales = torch.ops.onednn.qlinear_prepack(whole, None), steps[:, 0].float()
+        self._zeros = torch.zeros(len(whole), dtype=torch.long)
         self.bias, self._gelu = layer.bias, isinstance(layer, GeluLinear)
 
     def forward(self, input: Tensor) -> Tensor:
         rows = input.reshape(-1, input.shape[-1])
         if not len(rows):
             return input.new_empty(*input.shape[:-1], len(self._scales))
-        steps = _scales(rows)
-        whole = torch.addcdiv(rows.new_full((), _ZERO), rows, steps).round_().clamp_(max=255).to(torch.uint8)
+        whole, steps = _in_steps(rows)
+        whole = whole.view(torch.uint8).bitwise_xor_(_ZERO)  # For signed inputs, oneDNN has only a very slow kernel.
         output = torch.ops.onednn.qlinear_pointwise(
             whole, 1.0, _ZERO, self._packed, self._scales, self._zeros, None, 1.0, 0, input.dtype, "none", [], ""
         )
@@ -40,10 +40,12 @@ class Int8Linear(nn.Module):
         return output.view(*input.shape[:-1], -1)
 
 
-def _scales(rows: Tensor) -> Tensor:
-    """(rows, 1): the step that brings each row within a byte."""
-    largest = torch.maximum(rows.amax(dim=1, keepdim=True), -rows.amin(dim=1, keepdim=True))
-    return (largest / _LARGEST).clamp(min=1e-12)
+def _in_steps(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row as bytes, and the size of their step (rows, 1)."""
+    # Positive floats are ordered as their bits are, and integers compare several times faster.
+    largest = rows.bfloat16().abs().view(torch.int16).amax(dim=1, keepdim=True).view(torch.bfloat16)
+    steps = (largest / _LARGEST).clamp(min=1e-12)
+    return (rows / steps).round_().to(torch.int8), steps
 
 
 def quantize(module: nn.Module, but: nn.Module | None = None) -> None:
