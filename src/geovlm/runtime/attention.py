@@ -44,9 +44,9 @@ def attend(
         rows, mask = query.transpose(0, 1).flatten(1, 2), None if mask is None else mask.repeat(groups, 1)
         mixed = F.scaled_dot_product_attention(rows[None], key[None], value[None], attn_mask=mask, scale=scale)
         return mixed[0].unflatten(1, (groups, queries)).transpose(0, 1)
-    # As a batch, the groups suit every fused kernel, and nothing is copied.
     if causal and queries != key.shape[1]:
         mask, causal = causal_lower_right(queries, key.shape[1]), False
+    # As a batch, the groups suit every fused kernel, and nothing is copied.
     key, value = key.expand(groups, -1, -1, -1), value.expand(groups, -1, -1, -1)
     return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, is_causal=causal, scale=scale)
 
@@ -85,8 +85,8 @@ def _in_blocks(
     rows = min(queries, max(_FEWEST_ROWS, room // (groups * keys)))
     together = 1 if value.dtype == torch.float32 else max(1, room // (groups * rows * keys))
     key, value = key.contiguous(), value.contiguous()  # Otherwise each block's product would copy them.
-    if causal:
-        mask = query.new_full((queries, keys), -torch.inf).triu(keys - queries + 1)
+    # Every block's causal mask is a lower right corner of this one.
+    future = query.new_full((rows, keys), -torch.inf).triu(keys - rows + 1) if causal else None
 
     outputs = []
     for some, own_keys, own_values in zip(
@@ -96,7 +96,9 @@ def _in_blocks(
         for number, block in enumerate(some.split(rows, dim=2)):
             start = number * rows
             seen = keys - queries + start + block.shape[2] if causal else keys
-            own_mask = None if mask is None else mask[start : start + rows, :seen]
+            own_mask = None if mask is None else mask[start : start + rows]
+            if future is not None:
+                own_mask = future[-block.shape[2] :, -seen:]
             blocks.append(mix(block, own_keys[:, :seen], own_values[:, :seen], scale, own_mask))
         outputs.append(_joined(blocks, 2))
     return _joined(outputs, 0).transpose(0, 1)

@@ -67,7 +67,10 @@ async function* events(response) {
 }
 
 function geometryNote(result) {
-  if (result.triggered) return `Asked for geometry${result.used_geometry ? "" : ", and was refused"}: ${result.reasoning}`;
+  if (result.triggered) {
+    const asked = `Asked for geometry${result.used_geometry ? "" : ", and was refused"}`;
+    return result.reasoning ? `${asked}: ${result.reasoning}` : asked;
+  }
   if (result.used_geometry) return "With geometry";
   return result.trigger_probability === null ? "Without geometry" : "Did not ask for geometry";
 }
