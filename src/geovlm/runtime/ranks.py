@@ -1,5 +1,6 @@
 """The processes of one run, as `torchrun` or `accelerate launch` started them."""
 
+import atexit
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -21,6 +22,8 @@ class Ranks:
         self.device, self.rank, self.count = choose_device(device), 0, 1
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             state = PartialState(cpu=self.device.type == "cpu", timeout=_PATIENCE)
+            # The group's threads can abort a process if they are still at work when the interpreter shuts down.
+            atexit.register(state.destroy_process_group)
             self.rank, self.count = state.process_index, state.num_processes
             self.device = self.device if self.device.type == "cpu" else state.device
 
