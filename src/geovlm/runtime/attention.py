@@ -1,7 +1,7 @@
 """Softmax attention, by whichever route is fastest on the device."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 import torch
@@ -58,23 +58,45 @@ def attend_within(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Te
     return attend(query.flatten(0, 1)[None], key.flatten(0, 1), value.flatten(0, 1), scale).view(query.shape)
 
 
+def attend_in_windows(parts: Sequence[Tensor], windows: Mapping[int, int], scale: float) -> Tensor:
+    """Queries, keys and values (frames * tokens, heads, width), where each token sees its own window.
+
+    `windows` counts a frame's windows by their length, in the order in which they come.
+    """
+    sizes, outputs = [length * count for length, count in windows.items()], []
+    pieces = (part.unflatten(0, (-1, sum(sizes))).split(sizes, dim=1) for part in parts)
+    for length, *own in zip(windows, *pieces, strict=True):
+        query, key, value = (part.reshape(-1, length, *part.shape[2:]).transpose(1, 2) for part in own)
+        outputs.append(attend_within(query, key, value, scale).transpose(1, 2).reshape(own[0].shape))
+    return _joined(outputs, 1).flatten(0, 1)
+
+
 def _faster_mix(query: Tensor, key: Tensor, value: Tensor, scale: float, masked: bool) -> Mix | None:
     """On a CPU the fused kernel multiplies at the speed of MKL's float32, and its backward pass is slower still."""
-    wide = value.dtype == torch.float32
-    if not query.is_cpu or not (HAS_ONEDNN if wide else value.dtype == torch.bfloat16 and has_bfloat16_arithmetic()):
-        return None
     learning = query.requires_grad or key.requires_grad or value.requires_grad
-    scores = query.shape[:3].numel() * key.shape[1]
-    few = (scores // len(key) if wide else scores // 2) < _FEWEST_SCORES * torch.get_num_threads()
-    if (few and (wide or not learning)) or (learning and scores > _MOST_KEPT_SCORES):
+    if not query.is_cpu or not _blocks_pay(query.shape[:3].numel() * key.shape[1], value, learning):
         return None
-    if wide and (masked or learning):
+    if value.dtype == torch.float32 and (masked or learning):
         return _by_softmax
-    longest_queries, longest_keys = (torch.linalg.vector_norm(part.detach(), dim=-1) for part in (query, key))
-    bound = scale * float((longest_queries.amax(dim=(0, 2)) * longest_keys.amax(dim=1)).max())
-    if not (wide or bound <= _LARGEST_ROUNDED_SCORE):
+    largest = scale * _largest_product(query, key)
+    if value.dtype == torch.bfloat16 and not largest <= _LARGEST_ROUNDED_SCORE:
         return None
-    return _by_powers if bound <= _LARGEST_UNSHIFTED_SCORE and not (masked or learning) else _by_softmax
+    return _by_powers if largest <= _LARGEST_UNSHIFTED_SCORE and not (masked or learning) else _by_softmax
+
+
+def _blocks_pay(scores: int, value: Tensor, learning: bool) -> bool:
+    if learning and scores > _MOST_KEPT_SCORES:
+        return False
+    fewest = _FEWEST_SCORES * torch.get_num_threads()
+    if value.dtype == torch.float32:
+        return HAS_ONEDNN and scores >= len(value) * fewest  # It takes one head at a time.
+    return value.dtype == torch.bfloat16 and has_bfloat16_arithmetic() and (learning or scores >= 2 * fewest)
+
+
+def _largest_product(query: Tensor, key: Tensor) -> float:
+    """A bound, from each head's longest query and key."""
+    queries, keys = (torch.linalg.vector_norm(part.detach(), dim=-1) for part in (query, key))
+    return float((queries.amax(dim=(0, 2)) * keys.amax(dim=1)).max())
 
 
 def _in_blocks(

@@ -1,6 +1,6 @@
 """Loading a stock transformers model strictly."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.utils import logging
 
-from geovlm.runtime.attention import attend_within
+from geovlm.runtime.attention import attend_in_windows, attend_within
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.linear import adapt_linears
 from geovlm.runtime.tensors import TensorFiles, refuse_faults
@@ -20,9 +20,18 @@ _ATTENTION = "geovlm-vision"
 
 
 def _vision_attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    windows: Mapping[Any, Mapping[int, int]] | None = None,
+    **options: Any,
 ) -> tuple[Tensor, None]:
-    """For (images, heads, patches, head_width)."""
+    """For (images, heads, patches, head_width). A tower that joins its images gives each module's `windows`."""
+    if windows is not None:
+        parts = (part[0].transpose(0, 1) for part in (query, key, value))
+        return attend_in_windows(list(parts), windows[module], options["scaling"])[None], None
     if attention_mask is not None or module.is_causal:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     return attend_within(query, key, value, options["scaling"]).transpose(1, 2), None
