@@ -12,7 +12,7 @@ from geovlm.encoders import open_encoder
 from geovlm.runtime import attention, devices, frozen, int8
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.hub import Source
-from geovlm.runtime.linear import adapt_linears
+from geovlm.runtime.linear import HAS_ONEDNN, adapt_linears
 from reference import Reference
 from workload import questions
 
@@ -84,14 +84,19 @@ def test_branches_give_the_same_answers_in_blocks_of_any_size(tiny, monkeypatch,
     assert [one.token_ids for one in answers] == [reference.ask(images, one, max_new_tokens=5) for one in asked]
 
 
-@pytest.mark.skipif(not attention.has_bfloat16_arithmetic(), reason="needs a CPU with bfloat16 arithmetic")
 @pytest.mark.parametrize("backbone", BACKBONES)
-def test_weights_that_are_laid_out_give_the_same_logits_and_thaw_unchanged(tiny, monkeypatch, backbone):
-    plain = tiny(backbone, dtype="bfloat16")
+@pytest.mark.parametrize(("dtype", "rounding"), [("bfloat16", 0.02), ("float32", 1e-5)])
+def test_weights_that_are_laid_out_give_the_same_logits_and_thaw_unchanged(
+    tiny, monkeypatch, backbone, dtype, rounding
+):
+    if not (attention.has_bfloat16_arithmetic() if dtype == "bfloat16" else HAS_ONEDNN):
+        pytest.skip("this CPU lays out no such weights")
+    monkeypatch.setattr(frozen, "_FEWEST_WEIGHTS", 2**40)
+    plain = tiny(backbone, dtype=dtype)
     expected = first_logits(plain.scene(pictures()), "Far?").float()
     monkeypatch.setattr(frozen, "_FEWEST_WEIGHTS", 1)
-    laid_out = tiny(backbone, dtype="bfloat16")
-    assert error(first_logits(laid_out.scene(pictures()), "Far?").float(), expected) < 0.02
+    laid_out = tiny(backbone, dtype=dtype)
+    assert error(first_logits(laid_out.scene(pictures()), "Far?").float(), expected) < rounding
     assert any(weight.is_mkldnn for weight in laid_out.assembly.stock.parameters())
     frozen.thaw(laid_out.assembly.stock)
     torch.testing.assert_close(laid_out.assembly.stock.state_dict(), plain.assembly.stock.state_dict(), atol=0, rtol=0)

@@ -33,7 +33,7 @@ class Parts:
     tower: Any
     connector: nn.Module
     decoder: Any
-    head: nn.Module
+    head: nn.Linear
 
 
 class Backbone(ABC):

@@ -32,7 +32,7 @@ from geovlm.runtime.devices import (
     keep_freed_memory,
     parse_dtype,
 )
-from geovlm.runtime.frozen import lay_out
+from geovlm.runtime.frozen import lay_out, lay_out_layer
 from geovlm.runtime.int8 import has_int8_arithmetic, quantize
 from geovlm.runtime.tensors import fill
 
@@ -113,6 +113,8 @@ class Assembly:
         network = Network(self.backbone, self.backbone.parts(self.stock), own).eval().requires_grad_(False)
         apply_changes(network, self.stored, self.config.changes)
         self._speed_up(network.decoder)
+        if network.head.weight is not network.decoder.embed_tokens.weight:
+            lay_out_layer(network.head)
         return network
 
     @cached_property

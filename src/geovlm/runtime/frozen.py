@@ -8,9 +8,9 @@ from transformers.activations import GELUTanh
 
 from geovlm.runtime.attention import has_bfloat16_arithmetic
 from geovlm.runtime.devices import Placement
-from geovlm.runtime.linear import HAS_ONEDNN, is_emulated
+from geovlm.runtime.linear import HAS_ONEDNN, CpuLinear, is_emulated
 
-_FEWEST_WEIGHTS = 2**19  # Smaller layers gain nothing from a layout.
+_FEWEST_WEIGHTS = 2**16  # Smaller layers gain nothing from a layout.
 _USUAL_ROWS = 256
 
 
@@ -53,14 +53,18 @@ def linear_layers(module: nn.Module, but: nn.Module | None = None) -> Iterator[t
 
 
 def lay_out(module: nn.Module, but: nn.Module | None = None) -> None:
-    """Keep bfloat16 weights in the order in which oneDNN reads them, which it would otherwise make at every call."""
+    """Keep weights in the order in which oneDNN reads them, which it would otherwise make at every call."""
     for _, _, layer in linear_layers(module, but):
-        weight = layer.weight
-        fitting = weight.is_cpu and weight.dtype == torch.bfloat16 and weight.numel() >= _FEWEST_WEIGHTS
-        if fitting and not weight.is_mkldnn and has_bfloat16_arithmetic():
-            layer.weight = nn.Parameter(torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS), False)
-            if type(layer) is nn.Linear:
-                layer.__class__ = FrozenLinear
+        lay_out_layer(layer)
+
+
+def lay_out_layer(layer: nn.Linear) -> None:
+    weight = layer.weight
+    supported = {torch.float32: HAS_ONEDNN, torch.bfloat16: has_bfloat16_arithmetic()}.get(weight.dtype)
+    if weight.is_cpu and supported and weight.numel() >= _FEWEST_WEIGHTS and not weight.is_mkldnn:
+        layer.weight = nn.Parameter(torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS), False)
+        if not isinstance(layer, FrozenLinear):
+            layer.__class__ = FrozenLinear
 
 
 def thaw(module: nn.Module) -> None:
@@ -69,4 +73,4 @@ def thaw(module: nn.Module) -> None:
         if layer.weight.is_mkldnn:
             layer.weight = nn.Parameter(layer.weight.to_dense(), False)
         if type(layer) is FrozenLinear:
-            layer.__class__ = nn.Linear  # type: ignore[assignment]
+            layer.__class__ = CpuLinear if layer.weight.dtype == torch.float32 else nn.Linear  # type: ignore[assignment]
