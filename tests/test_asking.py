@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -196,3 +197,43 @@ def test_a_plain_model_cannot_use_geometry(base):
     assert scene.ask([]) == []
     with pytest.raises(geovlm.InputError, match="no geometry encoder"):
         scene.ask("Why?", geometry="on")
+
+
+@every_backbone
+@pytest.mark.parametrize("step_tokens", [5, 1024])
+def test_guesses_change_no_answer_whether_right_or_wrong(tiny, monkeypatch, backbone, step_tokens):
+    model, images, asked = tiny(backbone), pictures(1), questions(3)
+    expected = [Reference(model).ask(images, question, max_new_tokens=24) for question in asked]
+    random = np.random.default_rng(0)
+
+    class Informed:
+        """Knows the answers, and spoils a token in four."""
+
+        def __init__(self):
+            self.ids = []
+            self.note = self.ids.append
+
+        def guess(self, most):
+            known = next(one for one in expected if one[: len(self.ids)] == self.ids)[len(self.ids) : -1]
+            return [token if random.random() < 0.75 else 7 for token in known[:most]]
+
+    monkeypatch.setattr(decoding, "Guesser", Informed)
+    monkeypatch.setattr(decoding, "_STEP_TOKENS", step_tokens)
+    scene = model.scene(images)
+    assert ids(scene.ask(asked, max_new_tokens=24)) == expected
+    assert [scene.ask(question, max_new_tokens=24).token_ids for question in asked] == expected
+
+
+def test_a_reply_that_repeats_itself_takes_fewer_steps_than_tokens(tiny):
+    model, steps = tiny("qwen3-vl-tiny", "none"), []
+    cycle = [11, 12, 13, 14, 15]
+
+    def recite(module, arguments, options, logits):
+        pack, keep = (*arguments, *options.values())
+        steps.append(len(keep))
+        following = [cycle[(cycle.index(one) + 1) % 5] if one in cycle else 11 for one in pack.ids[keep].tolist()]
+        return logits.index_put((torch.arange(len(keep)), torch.tensor(following, dtype=torch.long)), torch.tensor(1e3))
+
+    model.assembly.network.register_forward_hook(recite, with_kwargs=True)
+    assert model.scene(pictures(1)).ask("Recite.", max_new_tokens=100).token_ids == cycle * 20
+    assert len(steps) < 25

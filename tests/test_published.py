@@ -32,11 +32,16 @@ def golden(folder, name):
 
 
 def traced(scene, question, **options):
-    """An answer, with the ids, positions and logits of every call of the network."""
+    """An answer, with the ids, positions and logits of every token that the network read and kept."""
     calls = []
 
     def note(module, arguments, logits):
-        calls.append((arguments[0].ids, arguments[0].positions, logits.clone()))
+        ids, positions = arguments[0].ids, arguments[0].positions
+        if calls and len(calls[-1][2]) > 1:  # Wrong guesses are those whose positions are read again.
+            earlier_ids, earlier_positions, earlier_logits = calls.pop()
+            kept = earlier_positions[0] < positions[0, 0]
+            calls.append((earlier_ids[kept], earlier_positions[:, kept], earlier_logits[kept]))
+        calls.append((ids, positions, logits.clone()))
 
     with scene.encoded.assembly.network.register_forward_hook(note):
         answer = scene.ask(question, max_new_tokens=8, **options)

@@ -15,7 +15,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from geovlm.backbones.branches import Block
+from geovlm.backbones.branches import DISCARDED, Block
 from geovlm.runtime.attention import attend
 from geovlm.runtime.scaling import changed
 
@@ -44,6 +44,12 @@ class KeyValues:
 
     def truncate(self, length: int) -> None:
         self.owners = self.owners[:length]
+
+    def discard(self, branch: int, count: int) -> None:
+        """Take back a branch's newest tokens. Those that lie before another branch's stay in place, unseen."""
+        if count:
+            self.owners[np.flatnonzero(self.owners == branch)[-count:]] = DISCARDED
+            self.truncate(1 + int(np.flatnonzero(self.owners != DISCARDED)[-1]))
 
     def store(self, layer: int, key: Tensor, value: Tensor) -> Tensor:
         """Write the newest tokens, (heads, tokens, head_width), and return all keys and values."""

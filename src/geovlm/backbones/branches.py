@@ -10,6 +10,7 @@ from torch import Tensor
 from geovlm.runtime.devices import Placement
 
 SHARED = -1  # The owner of prefix tokens. Branches are numbered from 0.
+DISCARDED = -2
 # Branches in one block compute scores for each other's keys, only to mask them. A new block costs about this many.
 _BLOCK_COST = {"cpu": 2**14, "cuda": 2**22, "mps": 2**22}
 _MOST_SELECTED = 0.75  # Selecting a larger share of the keys costs more than masking the rest.
@@ -30,7 +31,7 @@ def in_blocks(owners: np.ndarray, new: int, placement: Placement) -> list[Block]
 
 def _groups(owners: np.ndarray, new: int, cost: int) -> Iterator[slice]:
     start = len(owners) - new
-    lengths, held = np.bincount(owners[owners != SHARED]), 0
+    lengths, held = np.bincount(owners[owners >= 0]), 0
     for stop in [*start + 1 + np.flatnonzero(np.diff(owners[start:])), len(owners)]:
         held += lengths[owners[stop - 1]]
         if (stop - start) * held >= cost or stop == len(owners):

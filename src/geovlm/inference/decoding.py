@@ -11,6 +11,7 @@ from torch import Tensor
 from geovlm.backbones.attention import KeyValues
 from geovlm.inference.choosing import Chooser
 from geovlm.inference.encoded import EncodedScene
+from geovlm.inference.guessing import Guesser, room_for_guesses
 from geovlm.inference.options import AskOptions
 from geovlm.model.assembly import Assembly
 from geovlm.model.packing import Packer, Run
@@ -79,30 +80,59 @@ def _prefill(assembly: Assembly, requests: Sequence[Request]) -> list[KeyValues]
 
 
 def _grow(assembly: Assembly, requests: Sequence[Request], caches: Sequence[KeyValues]) -> list[Reply]:
-    trigger = assembly.prompter.trigger
-    replies = [Reply() for _ in requests]
+    replies, guessers = [Reply() for _ in requests], [Guesser() for _ in requests]
     runs = [Run.of(number, request.prompt) for number, request in enumerate(requests)]
     choose = Chooser(assembly, [request.prompt for request in requests], [request.options for request in requests])
 
-    while runs:
-        logits = _read(assembly, runs, caches).float()
-        may_trigger = [len(replies[run.branch].ids) < requests[run.branch].trigger_steps for run in runs]
+    def extend(branches: list[int], logits: Tensor) -> list[int | None]:
+        """Give each a token, and return it if the reply goes on."""
+        trigger = assembly.prompter.trigger
+        may_trigger = [len(replies[branch].ids) < requests[branch].trigger_steps for branch in branches]
         if trigger is not None:
             logits[:, trigger].masked_fill_(~torch.tensor(may_trigger, device=assembly.device), -torch.inf)
-        chosen = choose([run.branch for run in runs], logits)
+        chosen = choose(branches, logits)
         if any(may_trigger):
-            _note_probabilities([replies[run.branch] for run in runs], logits, chosen, trigger)
-
-        growing = []
-        for run, token in zip(runs, chosen.tolist(), strict=True):
-            reply = replies[run.branch]
+            _note_probabilities([replies[branch] for branch in branches], logits, chosen, trigger)
+        going: list[int | None] = []
+        for branch, token in zip(branches, chosen.tolist(), strict=True):
+            reply, request = replies[branch], requests[branch]
             reply.ids.append(token)
-            stopped = requests[run.branch].watch(reply.ids)
-            reply.ended = stopped or token == trigger or token in assembly.backbone.end_tokens
-            if not reply.ended and len(reply.ids) < requests[run.branch].limit:
-                growing.append(replace(run, ids=np.array([token]), positions=run.positions[:, -1:] + 1))
-        runs = growing
+            guessers[branch].note(token)
+            reply.ended = request.watch(reply.ids) or token == trigger or token in assembly.backbone.end_tokens
+            going.append(None if reply.ended or len(reply.ids) == request.limit else token)
+        return going
+
+    while runs:
+        growing = _confirmed(runs, _read(assembly, runs, caches).float(), extend)
+        runs = []
+        for run, token, wrong in growing:
+            caches[run.branch].discard(run.branch, wrong)
+            left = requests[run.branch].limit - len(replies[run.branch].ids) - 1
+            guesses = guessers[run.branch].guess(min(left, room_for_guesses(assembly.placement, len(growing))))
+            positions = run.positions[:, -1 - wrong, None] + 1 + np.arange(1 + len(guesses))
+            runs.append(replace(run, ids=np.array([token, *guesses]), positions=positions, guessed=len(guesses)))
     return replies
+
+
+def _confirmed(
+    runs: Sequence[Run], logits: Tensor, extend: Callable[[list[int], Tensor], list[int | None]]
+) -> list[tuple[Run, int, int]]:
+    """Choose tokens for as long as they are the guessed ones.
+
+    Returns each run that goes on, its newest token, and how many of its guesses have to be taken back.
+    """
+    ends = np.cumsum([1 + run.guessed for run in runs])
+    unchecked, growing = {number: run.guessed for number, run in enumerate(runs)}, {}
+    while unchecked:
+        rows = [ends[number] - 1 - count for number, count in unchecked.items()]
+        tokens = extend([runs[number].branch for number in unchecked], logits[rows])
+        checked, unchecked = unchecked, {}
+        for (number, count), token in zip(checked.items(), tokens, strict=True):
+            if count and token == runs[number].ids[-count]:
+                unchecked[number] = count - 1
+            elif token is not None:
+                growing[number] = runs[number], token, count
+    return [growing[number] for number in sorted(growing)]
 
 
 def _note_probabilities(replies: Sequence[Reply], logits: Tensor, chosen: Tensor, trigger: int | None) -> None:
@@ -115,28 +145,30 @@ def _note_probabilities(replies: Sequence[Reply], logits: Tensor, chosen: Tensor
 
 
 def _read(assembly: Assembly, runs: Sequence[Run], caches: Sequence[KeyValues]) -> Tensor:
-    """Add each run to its prefix's cache, and return the logits (runs, vocabulary) after each."""
+    """Add each run to its prefix's cache, and return the logits that follow it and each of its guesses."""
     logits = []
     for step in _steps(runs):
         packer = Packer(assembly.placement)
         places: list[slice] = []
         for cache, pieces in groupby((piece for piece, _ in step), key=lambda piece: caches[piece.branch]):
             places += packer.add_branches(list(pieces), cache)
-        keep = [place.stop - 1 for place, (_, last) in zip(places, step, strict=True) if last]
+        keep = [
+            at for place, (_, kept) in zip(places, step, strict=True) for at in range(place.stop - kept, place.stop)
+        ]
         logits.append(assembly.network(packer.finish(), torch.tensor(keep, dtype=torch.long, device=assembly.device)))
     return torch.cat(logits)
 
 
-def _steps(runs: Sequence[Run]) -> Iterator[list[tuple[Run, bool]]]:
-    """Cut runs into steps of bounded size. Each piece says whether it ends its run."""
-    step: list[tuple[Run, bool]] = []
+def _steps(runs: Sequence[Run]) -> Iterator[list[tuple[Run, int]]]:
+    """Cut runs into steps of bounded size. Each piece says after how many of its last tokens logits are needed."""
+    step: list[tuple[Run, int]] = []
     room = _STEP_TOKENS
     for run in runs:
         start = 0
         while start < len(run.ids):
             stop = min(len(run.ids), start + room)
             piece = replace(run, ids=run.ids[start:stop], positions=run.positions[:, start:stop])
-            step.append((piece, stop == len(run.ids)))
+            step.append((piece, max(0, stop - max(start, len(run.ids) - 1 - run.guessed))))
             start, room = stop, room - (stop - start)
             if not room:
                 yield step

@@ -35,6 +35,7 @@ class Run:
     ids: np.ndarray  # (tokens,)
     positions: np.ndarray  # (3, tokens)
     adapted: bool
+    guessed: int = 0  # How many of the last tokens are only guesses.
 
     @classmethod
     def of(cls, branch: int, prompt: Prompt) -> "Run":
