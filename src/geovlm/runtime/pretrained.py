@@ -80,6 +80,7 @@ def load_stock(
             dtype=placement.dtype,
             device_map=placement.device,
             attn_implementation=_ATTENTION,
+            use_kernels=False,  # On a GPU it would otherwise download code from the hub, and run it.
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
