@@ -26,19 +26,21 @@ def error(found, expected):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("learning", [False, True])
-@pytest.mark.parametrize("form", ["whole", "causal", "continued", "masked", "few", "huge scores", "large scores"])
+@pytest.mark.parametrize(
+    "form", ["whole", "causal", "continued", "masked", "few", "few causal", "one causal", "huge scores", "large scores"]
+)
 def test_attention(monkeypatch, form, learning, dtype):
     monkeypatch.setattr(attention, "has_bfloat16_arithmetic", lambda: True)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setitem(attention._BLOCK_SCORES, dtype, 2**15)
     torch.manual_seed(0)
-    queries, keys = {"continued": 150, "masked": 150, "few": 3}.get(form, 330), 330
+    queries, keys = {"continued": 150, "masked": 150, "few": 3, "few causal": 3, "one causal": 1}.get(form, 330), 330
     query, key, value = torch.randn(2, 3, queries, 16), torch.randn(3, keys, 16), torch.randn(3, keys, 16)
     # Keys with a large common part, as Qwen's have, give scores that 16 bits cannot hold.
     key[..., 0] += {"huge scores": 3000, "large scores": 60}.get(form, 0)
     visible = torch.ones(queries, keys, dtype=torch.bool)
     visible = torch.rand(queries, keys) < 0.5 if (masked := form in ("masked", "few")) else visible
-    visible = visible.tril(keys - queries) if (causal := form in ("causal", "continued")) else visible
+    visible = visible.tril(keys - queries) if (causal := "causal" in form or form == "continued") else visible
     mask = torch.zeros(queries, keys).masked_fill(~visible, -torch.inf)
 
     given = [part.to(dtype, copy=True).requires_grad_(learning) for part in (query, key, value)]

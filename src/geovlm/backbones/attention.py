@@ -16,7 +16,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from geovlm.backbones.branches import DISCARDED, Block
-from geovlm.runtime.attention import attend
+from geovlm.runtime.attention import attend, joined
 from geovlm.runtime.scaling import changed
 
 IMPLEMENTATION = "geovlm"
@@ -117,7 +117,7 @@ def span_attention(
             for block, own in zip(span.blocks, queries.split([len(one.mask) for one in span.blocks], 1), strict=True):
                 outputs.append(_attend(own, keys, values, options["scaling"], block))
         earlier = keys, values
-    return torch.cat(outputs)[None], None
+    return joined(outputs, 0)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, span_attention)

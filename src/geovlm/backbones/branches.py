@@ -25,7 +25,12 @@ class Block:
 
 
 def in_blocks(owners: np.ndarray, new: int, placement: Placement) -> list[Block]:
-    """Blocks for the last `new` tokens, in order. Their cost grows with the branches, and not with their square."""
+    """Blocks for the last `new` tokens, in order. Their cost grows with the branches, and not with their square.
+
+    A lone branch needs none: it is causal, which fused kernels do without a mask.
+    """
+    if ((owners == SHARED) | (owners == owners[-1])).all():
+        return []
     return [_block(owners, queries, placement) for queries in _groups(owners, new, _BLOCK_COST[placement.device.type])]
 
 

@@ -37,9 +37,12 @@ def attend(
     `mask` (queries, keys) is added to the scores. With `causal`, the queries are the last of the keys.
     """
     groups, _, queries, _ = query.shape
+    query, key = query.to(value.dtype), key.to(value.dtype)  # Norms that are being trained leave them wider.
+    causal = causal and queries > 1
     if mix := _faster_mix(query, key, value, scale, masked=causal or mask is not None):
-        return _in_blocks(mix, query.to(value.dtype), key.to(value.dtype), value, scale, mask, causal)
-    if query.is_cpu and queries <= _FEW_QUERIES and not causal:
+        return _in_blocks(mix, query, key, value, scale, mask, causal)
+    if query.is_cpu and queries <= _FEW_QUERIES:
+        mask = _future(value, queries) if causal else mask
         # As rows of one head, the groups read their keys once. For one bfloat16 token that is ten times faster.
         rows, mask = query.transpose(0, 1).flatten(1, 2), None if mask is None else mask.repeat(groups, 1)
         mixed = F.scaled_dot_product_attention(rows[None], key[None], value[None], attn_mask=mask, scale=scale)
@@ -68,7 +71,7 @@ def attend_in_windows(parts: Sequence[Tensor], windows: Mapping[int, int], scale
     for length, *own in zip(windows, *pieces, strict=True):
         query, key, value = (part.reshape(-1, length, *part.shape[2:]).transpose(1, 2) for part in own)
         outputs.append(attend_within(query, key, value, scale).transpose(1, 2).reshape(own[0].shape))
-    return _joined(outputs, 1).flatten(0, 1)
+    return joined(outputs, 1).flatten(0, 1)
 
 
 def _faster_mix(query: Tensor, key: Tensor, value: Tensor, scale: float, masked: bool) -> Mix | None:
@@ -108,7 +111,7 @@ def _in_blocks(
     together = 1 if value.dtype == torch.float32 else max(1, room // (groups * rows * keys))
     key, value = key.contiguous(), value.contiguous()  # Otherwise each block's product would copy them.
     # Every block's causal mask is a lower right corner of this one.
-    future = query.new_full((rows, keys), -torch.inf).triu(keys - rows + 1) if causal else None
+    future = _future(value, rows) if causal else None
 
     outputs = []
     for some, own_keys, own_values in zip(
@@ -122,11 +125,17 @@ def _in_blocks(
             if future is not None:
                 own_mask = future[-block.shape[2] :, -seen:]
             blocks.append(mix(block, own_keys[:, :seen], own_values[:, :seen], scale, own_mask))
-        outputs.append(_joined(blocks, 2))
-    return _joined(outputs, 0).transpose(0, 1)
+        outputs.append(joined(blocks, 2))
+    return joined(outputs, 0).transpose(0, 1)
 
 
-def _joined(parts: list[Tensor], dim: int) -> Tensor:
+def _future(value: Tensor, queries: int) -> Tensor:
+    """The causal mask (queries, keys) of the last tokens."""
+    keys = value.shape[1]
+    return value.new_full((queries, keys), -torch.inf).triu(keys - queries + 1)
+
+
+def joined(parts: list[Tensor], dim: int) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
 
 
