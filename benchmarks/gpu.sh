@@ -4,5 +4,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 export HF_HUB_OFFLINE=1
 python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("There is no CUDA device.")'
-python -m pytest -q -k cuda tests/test_asking.py
+python -m pytest -q -k "not stand_in" tests/test_devices.py
 python benchmarks/speed.py --json --device cuda "$@" paper gpu training

@@ -159,16 +159,6 @@ def test_half_precision_is_close(tiny, backbone, dtype):
     assert torch.cosine_similarity(exact, half.float(), dim=0) > 0.995
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@every_backbone
-@every_method
-def test_cuda_agrees_with_the_cpu(tiny, backbone, method):
-    scenes = [tiny(backbone, method, device=device).scene(pictures()) for device in ("cpu", "cuda")]
-    for geometry in ("off", "on"):
-        expected, found = (first_logits(scene, "Why?", geometry=geometry).cpu() for scene in scenes)
-        torch.testing.assert_close(found, expected, atol=5e-3, rtol=0)
-
-
 @pytest.mark.parametrize(
     ("question", "options", "cause"),
     [
