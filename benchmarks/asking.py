@@ -3,14 +3,19 @@
 import gc
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from statistics import median
 
 import torch
 
+import geovlm
 import workload
 from bench import FRAMES, NEW_TOKENS, QUESTIONS
+from geovlm.model.checkpoint import DEFAULT_BACKBONE
 from measure import Cost, measured, split
 from reference import Reference
+
+_EXAMPLE = Path(__file__).parents[1] / "examples/room.mp4"
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,12 @@ def _ours(bench, model, frames, count):
 def _runs(bench, size, frames):
     """Ours on one question and on 18, then the baseline. A slow baseline is timed on one question."""
     model = bench.warm(bench.model(size))
+    if bench.device != "cpu":  # There, the first run at each size chooses kernels and grows the allocator's pool.
+        _ours(bench, model, frames, QUESTIONS)
     cold, many = (_ours(bench, model, frames, count) for count in (1, QUESTIONS))
     del model.assembly.encoder_module  # The baseline loads its own, whole.
     reference = Reference(model)
-    reference.ask(bench.video(), "Warm up.", 1, 2)
+    reference.ask(bench.video(), "Warm up.", 1 if bench.device == "cpu" else frames, 2)
     count = QUESTIONS if size == "small" else 1 if bench.device == "cpu" else 3
     modules = {"tower": model.assembly.backbone.parts(reference.stock).tower, "decoder": reference.network.decoder}
     with split(bench.device, modules) as parts, measured(bench.device) as cost:
@@ -74,13 +81,31 @@ def many_questions(bench, size, frames=FRAMES):
 
 
 def lossy_question(bench, size):
-    """The error is that of the first token's logits against bfloat16's, as a share of their spread."""
     if bench.device != "cpu":
         return {"ratio": None, "skipped": "int8 is for CPUs"}
     exact, _, baseline = _runs(bench, size, FRAMES)
     gc.collect()
     lossy = _ours(bench, bench.warm(bench.model(size, dtype="int8")), FRAMES, 1)
-    return _compared(lossy, baseline) | {"logit_error": float((lossy.logits - exact.logits).std() / exact.logits.std())}
+    return _compared(lossy, baseline) | {"logit_error": _logit_error(lossy, exact)}
+
+
+def lossy_on_real_weights(bench):
+    """The default backbone in int8 against itself in bfloat16, on 18 questions about the example room."""
+    runs = []
+    for dtype in ("bfloat16", "int8"):
+        model, seen = bench.warm(geovlm.load(DEFAULT_BACKBONE, device="cpu", dtype=dtype)), []
+        model.assembly.network.register_forward_hook(lambda module, arguments, logits, seen=seen: seen.append(logits))
+        with measured("cpu") as cost:
+            answers = model.scene(_EXAMPLE, FRAMES).ask(workload.questions(QUESTIONS), max_new_tokens=NEW_TOKENS)
+        runs.append(Run(cost, [one.token_ids for one in answers], {}, torch.cat(seen)[:QUESTIONS].float()))
+    exact, lossy = runs
+    shown = {key: value for key, value in _compared(lossy, exact).items() if key in ("ratio", "same_answers")}
+    return shown | {"logit_error": _logit_error(lossy, exact)}
+
+
+def _logit_error(lossy, exact):
+    """That of the first token's logits, as a share of their spread."""
+    return float((lossy.logits - exact.logits).std() / exact.logits.std())
 
 
 def untriggered(bench, method):

@@ -16,6 +16,7 @@ import serving
 import starting
 import training
 import video
+import writing
 from bench import Bench
 from geovlm.runtime.devices import choose_device
 
@@ -35,9 +36,15 @@ CASES = {
             f"gpu-32-frames-questions-{size}": (20, partial(asking.many_questions, size=size, frames=32)),
         }.items()
     },
+    **{
+        f"{name}-{kind}": (1, partial(writing.long_answer, size=size, kind=kind))
+        for name, size in [("paper-writing", "vgllm-4b"), ("small-writing", "small")]
+        for kind in ("plain", "boxes")
+    },
     "paper-vggt-memory": (4, starting.vggt_memory),
     "paper-loading-memory": (1 / 1.2, starting.loading_memory),
     "questions-small": (10, partial(asking.many_questions, size="small")),
+    "small-int8": (None, asking.lossy_on_real_weights),
     "start-to-answer": (1 / 1.2, starting.start_to_answer),
     "growth-frames": (None, growth.frames),
     "growth-questions": (None, growth.questions),
