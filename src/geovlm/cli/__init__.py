@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -46,6 +48,7 @@ def _root(
 def main(arguments: list[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A console that lacks a character must not lose the answer.
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # Collecting all of torch's objects on the way out takes over a second.
     logger = logging.getLogger("geovlm")
     logger.handlers, logger.propagate = [NoticeHandler()], False
     logger.setLevel(logging.INFO)

@@ -1,5 +1,7 @@
 """Opening a model and a scene for a command."""
 
+import gc
+import sys
 from typing import TYPE_CHECKING, Any
 
 from geovlm.errors import InputError
@@ -18,6 +20,16 @@ def numbers(text: str, option: str, form: str) -> tuple[float, float, float]:
 
 def parsed_points(points: list[str] | None) -> list[Any]:
     return [numbers(point, "--point", "FRAME,X,Y") for point in points or ()]
+
+
+def _import_models() -> None:
+    """Left on, the collector spends a quarter of the time going over objects that will all live to the end."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        import geovlm.inference.model  # noqa: F401
+
+        gc.freeze()
+        gc.enable()
 
 
 def open_scene(
@@ -39,6 +51,7 @@ def open_scene(
     footage.verify()
     source = None if model is None else Source.find(model)
 
+    _import_models()
     from geovlm import Model
     from geovlm.model.checkpoint import open_model
 
