@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from geovlm.backbones import Backbone, Sight
 from geovlm.encoders import Encoder
@@ -31,6 +31,7 @@ from geovlm.runtime.devices import (
     in_chunks,
     keep_freed_memory,
     parse_dtype,
+    return_freed_memory,
 )
 from geovlm.runtime.frozen import lay_out, lay_out_layer
 from geovlm.runtime.int8 import has_int8_arithmetic, quantize
@@ -57,7 +58,6 @@ class Assembly:
             self._dtype = torch.bfloat16
             if not self._int8:
                 logger.warning("int8 needs a CPU with AVX-512 VNNI, so this runs in bfloat16.")
-        self._speed_up = quantize if self._int8 else lay_out
         self.prompter = Prompter(backbone, config)
         self.for_captures: Assembly | None = None  # Another model, which takes the scenes that have depth.
         self._lender: Assembly | None = None
@@ -112,9 +112,9 @@ class Assembly:
         fill(own, self.stored, self.placement)
         network = Network(self.backbone, self.backbone.parts(self.stock), own).eval().requires_grad_(False)
         apply_changes(network, self.stored, self.config.changes)
-        self._speed_up(network.decoder)
         if network.head.weight is not network.decoder.embed_tokens.weight:
             lay_out_layer(network.head)
+        self._speed_up(network.decoder)
         return network
 
     @cached_property
@@ -123,6 +123,10 @@ class Assembly:
         module = self.encoder.load(self.placement, max(self.config.fusion.encoder_layers))
         self._speed_up(module)
         return module
+
+    def _speed_up(self, module: nn.Module, but: nn.Module | None = None) -> None:
+        (quantize if self._int8 else lay_out)(module, but)
+        return_freed_memory()
 
     def load(self) -> None:
         """Read every weight now, apart from an encoder that is only used on demand."""

@@ -70,6 +70,12 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(*setting)
 
 
+def return_freed_memory() -> None:
+    """glibc keeps what lies between live blocks, such as weights that were replaced."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def free_memory(device: torch.device) -> int:
     """Bytes that can still be allocated."""
     if device.type == "cuda":
