@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from geovlm.ahead import ahead
 from geovlm.data.loading import FrameRule, Shown
 from geovlm.data.records import Record, parse_record
 from geovlm.data.rows import Row, Rows, open_rows
 from geovlm.errors import InputError
 from geovlm.files import file_hash
 from geovlm.media import MAX_FRAMES, Footage
-from geovlm.runtime.ahead import ahead
 from geovlm.runtime.progress import progress
 
 SKIPPING = " (--skip-bad-rows goes on without them)"

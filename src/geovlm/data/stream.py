@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from geovlm.ahead import ahead
 from geovlm.data.dataset import Dataset, by_scene
 from geovlm.data.loading import Shown
 from geovlm.data.records import Record
 from geovlm.errors import InputError
 from geovlm.inference.encoded import EncodedScene
 from geovlm.inference.sense import Question
-from geovlm.runtime.ahead import ahead
 from geovlm.runtime.ranks import Ranks
 
 _BATCH_FRAMES, _BATCH_QUESTIONS = 16, 64

@@ -7,6 +7,7 @@ from typing import Any
 from lmms_eval.api.model import lmms
 from PIL import Image
 
+from geovlm.ahead import ahead
 from geovlm.errors import InputError
 from geovlm.inference.answer import before_stops
 from geovlm.inference.encoded import EncodedScene
@@ -15,7 +16,6 @@ from geovlm.inference.sense import Question, answer
 from geovlm.media import Footage, Sampling
 from geovlm.model import checkpoint
 from geovlm.model.turns import Mark, Turn
-from geovlm.runtime.ahead import ahead
 from geovlm.runtime.hub import Source
 from geovlm.runtime.progress import progress
 from geovlm.runtime.ranks import Ranks

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
+from itertools import chain, count, groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 from PIL import Image
 
+from geovlm.ahead import ahead
 from geovlm.boxes import Camera
 from geovlm.errors import InputError, blame
 from geovlm.media import hdr
@@ -29,6 +30,7 @@ _LENS_TAG = "com.apple.quicktime.camera.focal_length.35mm_equivalent"
 _SLACK_SECONDS, _SLACK_SHARE = 1.0, 0.1  # How much shorter than its header says a whole file may be.
 # Tags that are not UTF-8 are common. From version 19 PyAV reads them unasked, and has no such option.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+_MOST_HELD_PIXELS = 2**23  # By one of the threads that decode side by side.
 Numbered = Iterator[tuple[int, av.VideoFrame]]
 
 
@@ -61,6 +63,8 @@ class Video:
                 raise InputError(f"{path}: the video holds no frames")
             # Raw streams carry no times, and AVI's are in decoding order: there, frames are counted.
             self._stamped &= container.format.name != "avi"
+            # Other containers may have to be read through to seek.
+            self._indexed = self._stamped and "mov" in container.format.name
             self.pixels = stream.codec_context.width * stream.codec_context.height
             self._lens = (container.metadata | stream.metadata).get(_LENS_TAG)
             self._keyframes = np.sort(keyframes)
@@ -88,8 +92,18 @@ class Video:
 
     def decode(self, indices: Sequence[int]) -> Iterator[Frame]:
         """The frames at increasing `indices`, upright and in display proportions."""
+        runs = [list(run) for _, run in groupby(indices, self._keyframe_before)] if self._indexed else []
+        if len(runs) > 1 and max(map(len, runs)) * self.pixels <= _MOST_HELD_PIXELS:
+            # After each seek, FFmpeg's own threads stand idle for a while.
+            return chain.from_iterable(ahead(lambda run: list(self._decode(run, "NONE")), runs))
+        return self._decode(indices, "AUTO")
+
+    def _keyframe_before(self, index: int) -> int:
+        return int(np.searchsorted(self._keyframes, self._stamps[index], side="right")) - 1
+
+    def _decode(self, indices: Sequence[int], threading: str) -> Iterator[Frame]:
         with self._open() as (container, stream):
-            stream.codec_context.thread_type = "AUTO"
+            stream.codec_context.thread_type = threading
             position = index = 0
 
             def numbered() -> Numbered:
@@ -98,7 +112,7 @@ class Video:
             frames = numbered()
             for index in indices:
                 if self._stamped:
-                    keyframe = int(np.searchsorted(self._keyframes, self._stamps[index], side="right")) - 1
+                    keyframe = self._keyframe_before(index)
                     if self._keyframes[keyframe] > self._stamps[position]:
                         frames = self._seek(container, stream, keyframe, numbered)
                 found = next(((number, frame) for number, frame in frames if number >= index), None)

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from geovlm.ahead import ahead
 from geovlm.boxes import Camera
 from geovlm.errors import InputError
 from geovlm.files import PathLike, new_folder, write_json
 from geovlm.media import Capture, Frame
 from geovlm.media.capture import write_capture
-from geovlm.runtime.ahead import ahead
 from geovlm.runtime.progress import progress
 from geovlm.settings import Settings
 from geovlm.synth.assets import kinds

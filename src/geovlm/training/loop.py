@@ -8,8 +8,8 @@ from itertools import chain, islice, tee
 import torch
 from torch import Tensor
 
+from geovlm.ahead import ahead
 from geovlm.model.turns import TRIGGER_TEXT
-from geovlm.runtime.ahead import ahead
 from geovlm.training.learner import Learner
 from geovlm.training.mix import Batch, share_of
 from geovlm.training.passes import Loader, Pass, Tree, in_passes, pack
