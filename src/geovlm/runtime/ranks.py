@@ -14,14 +14,14 @@ from geovlm.errors import InputError
 from geovlm.runtime.devices import Device, choose_device
 
 T = TypeVar("T")
-_PATIENCE = timedelta(hours=24)  # Ranks wait while one checks the data, or finishes a slow shard.
+PATIENCE = timedelta(hours=24)  # Ranks wait while one checks the data, or finishes a slow shard.
 
 
 class Ranks:
     def __init__(self, device: Device) -> None:
         self.device, self.rank, self.count = choose_device(device), 0, 1
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            state = PartialState(cpu=self.device.type == "cpu", timeout=_PATIENCE)
+            state = PartialState(cpu=self.device.type == "cpu", timeout=PATIENCE)
             # The group's threads can abort a process if they are still at work when the interpreter shuts down.
             atexit.register(state.destroy_process_group)
             self.rank, self.count = state.process_index, state.num_processes

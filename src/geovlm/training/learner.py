@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
@@ -18,7 +18,7 @@ from geovlm.model.changes import LORA_A, LORA_B
 from geovlm.model.network import OWN_PREFIXES, Network, Pack
 from geovlm.runtime.frozen import thaw
 from geovlm.runtime.linear import is_emulated
-from geovlm.runtime.ranks import Ranks
+from geovlm.runtime.ranks import PATIENCE, Ranks
 from geovlm.runtime.tensors import TensorFiles, require_match
 from geovlm.training.optimizer import Optimizer
 from geovlm.training.recipe import Recipe
@@ -56,7 +56,8 @@ class Learner:
 
         self._objective: nn.Module = Objective(network)
         if ranks.count > 1 and strategy == "fsdp":
-            mesh = init_device_mesh(ranks.device.type, (ranks.count,))
+            # torch never lets go of a mesh's group. Were that the default one, `Ranks` could not end its threads.
+            mesh = DeviceMesh.from_group(torch.distributed.new_group(timeout=PATIENCE), ranks.device.type)
             precision = MixedPrecisionPolicy(assembly.placement.dtype, torch.float32, cast_forward_inputs=False)
             for module in (*network.float().decoder.layers, self._objective):
                 fully_shard(module, mesh=mesh, mp_policy=precision)
