@@ -70,7 +70,9 @@ def test_measured_depth(tiny):
         ("qwen2.5-vl-tiny", "geosense", "full", "float32", 0.005),
     ],
 )
-def test_training_from_the_cache_and_evaluation(tiny, photos, backbone, method, kind, dtype, rounding):
+def test_training_from_the_cache_and_evaluation(tiny, photos, monkeypatch, backbone, method, kind, dtype, rounding):
+    # Like the device, the CPU must round its updated weights to bfloat16, even if it has no such arithmetic.
+    monkeypatch.setattr("geovlm.training.learner.is_emulated", lambda placement: False)
     tiny(backbone, method).save(photos / "start")
     rows = [dialogue(f"<image><vggt>\nHow far is {n}?", f"{n} meters", image="a.png") for n in range(3)]
     data = write_rows(photos / "rows.jsonl", rows if method == "geosense" else [dialogue("Far?", "2", image="a.png")])
