@@ -12,7 +12,7 @@ from geovlm.encoders import open_encoder
 from geovlm.runtime import attention, devices, frozen, int8
 from geovlm.runtime.devices import Placement
 from geovlm.runtime.hub import Source
-from geovlm.runtime.linear import HAS_ONEDNN, adapt_linears
+from geovlm.runtime.linear import HAS_ONEDNN, adapt_linears, has_bfloat16_arithmetic
 from reference import Reference
 from workload import questions
 
@@ -24,13 +24,22 @@ def error(found, expected):
     return float((found.detach() - expected.detach()).norm() / expected.detach().norm())
 
 
+@pytest.fixture(params=["Zen 4", "AVX2", "AMX"])
+def any_processor(request, monkeypatch):
+    """Takes the routes of each kind, whichever runs the tests."""
+    for module in ("attention", "linear"):
+        monkeypatch.setattr(
+            f"geovlm.runtime.{module}.onednn_outruns_mkl", lambda: HAS_ONEDNN and request.param == "Zen 4"
+        )
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: request.param != "AVX2")
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("learning", [False, True])
 @pytest.mark.parametrize(
     "form", ["whole", "causal", "continued", "masked", "few", "few causal", "one causal", "huge scores", "large scores"]
 )
-def test_attention(monkeypatch, form, learning, dtype):
-    monkeypatch.setattr(attention, "has_bfloat16_arithmetic", lambda: True)
+def test_attention(any_processor, monkeypatch, form, learning, dtype):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setitem(attention._BLOCK_SCORES, dtype, 2**15)
     torch.manual_seed(0)
@@ -48,6 +57,7 @@ def test_attention(monkeypatch, form, learning, dtype):
     found = attention.attend(*given, 0.25, mask.to(dtype) if masked else None, causal)
     rounding = 0.01 if dtype == torch.bfloat16 else 1e-4
     expected = (wide[0] @ wide[1].mT * 0.25 + mask).softmax(dim=-1) @ wide[2]
+    assert found.dtype == dtype
     assert error(found, expected) < (4 if form == "large scores" else 1) * rounding
     if learning and "scores" not in form:
         for output in (found, expected):
@@ -56,7 +66,7 @@ def test_attention(monkeypatch, form, learning, dtype):
 
 
 @pytest.mark.parametrize("rows", [(1,), (2, 37), (0,)])
-def test_float32_linear_layers_and_their_gradients(rows):
+def test_float32_linear_layers_and_their_gradients(any_processor, rows):
     torch.manual_seed(0)
     layer, input = nn.Linear(300, 400), torch.randn(*rows, 300, requires_grad=True)
     adapt_linears(layer, Placement(CPU, torch.float32))
@@ -91,7 +101,7 @@ def test_branches_give_the_same_answers_in_blocks_of_any_size(tiny, monkeypatch,
 def test_weights_that_are_laid_out_give_the_same_logits_and_thaw_unchanged(
     tiny, monkeypatch, backbone, dtype, rounding
 ):
-    if not (attention.has_bfloat16_arithmetic() if dtype == "bfloat16" else HAS_ONEDNN):
+    if not (has_bfloat16_arithmetic() if dtype == "bfloat16" else HAS_ONEDNN):
         pytest.skip("this CPU lays out no such weights")
     monkeypatch.setattr(frozen, "_FEWEST_WEIGHTS", 2**40)
     plain = tiny(backbone, dtype=dtype)

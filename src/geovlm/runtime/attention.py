@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 
-from geovlm.runtime.linear import HAS_ONEDNN, linear
+from geovlm.runtime.devices import Placement
+from geovlm.runtime.linear import is_emulated, linear, onednn_outruns_mkl
 
 # Scores a thread, of which a block stays in the processor's cache.
 _BLOCK_SCORES = {torch.bfloat16: 2**20, torch.float32: 2**18}
@@ -24,11 +24,6 @@ _LARGEST_UNSHIFTED_SCORE = 64  # Its exponential, summed over any sequence, is f
 Mix = Callable[[Tensor, Tensor, Tensor, float, Tensor | None], Tensor]
 
 
-@cache
-def has_bfloat16_arithmetic() -> bool:
-    return torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
-
-
 def attend(
     query: Tensor, key: Tensor, value: Tensor, scale: float, mask: Tensor | None = None, causal: bool = False
 ) -> Tensor:
@@ -37,9 +32,13 @@ def attend(
     `mask` (queries, keys) is added to the scores. With `causal`, the queries are the last of the keys.
     """
     groups, _, queries, _ = query.shape
+    learning = query.requires_grad or key.requires_grad or value.requires_grad
+    if learning and is_emulated(Placement(value.device, value.dtype)):  # There the backward pass is five times slower.
+        mask = None if mask is None else mask.float()
+        return attend(query, key, value.float(), scale, mask, causal).to(value.dtype)
     query, key = query.to(value.dtype), key.to(value.dtype)  # Norms that are being trained leave them wider.
     causal = causal and queries > 1
-    if mix := _faster_mix(query, key, value, scale, masked=causal or mask is not None):
+    if mix := _faster_mix(query, key, value, scale, causal or mask is not None, learning):
         return _in_blocks(mix, query, key, value, scale, mask, causal)
     if query.is_cpu and queries <= _FEW_QUERIES:
         mask = _future(value, queries) if causal else mask
@@ -74,9 +73,8 @@ def attend_in_windows(parts: Sequence[Tensor], windows: Mapping[int, int], scale
     return joined(outputs, 1).flatten(0, 1)
 
 
-def _faster_mix(query: Tensor, key: Tensor, value: Tensor, scale: float, masked: bool) -> Mix | None:
+def _faster_mix(query: Tensor, key: Tensor, value: Tensor, scale: float, masked: bool, learning: bool) -> Mix | None:
     """On a CPU the fused kernel multiplies at the speed of MKL's float32, and its backward pass is slower still."""
-    learning = query.requires_grad or key.requires_grad or value.requires_grad
     if not query.is_cpu or not _blocks_pay(query.shape[:3].numel() * key.shape[1], value, learning):
         return None
     if value.dtype == torch.float32 and (masked or learning):
@@ -88,12 +86,12 @@ def _faster_mix(query: Tensor, key: Tensor, value: Tensor, scale: float, masked:
 
 
 def _blocks_pay(scores: int, value: Tensor, learning: bool) -> bool:
-    if learning and scores > _MOST_KEPT_SCORES:
+    if not onednn_outruns_mkl() or (learning and scores > _MOST_KEPT_SCORES):
         return False
     fewest = _FEWEST_SCORES * torch.get_num_threads()
     if value.dtype == torch.float32:
-        return HAS_ONEDNN and scores >= len(value) * fewest  # It takes one head at a time.
-    return value.dtype == torch.bfloat16 and has_bfloat16_arithmetic() and (learning or scores >= 2 * fewest)
+        return scores >= len(value) * fewest  # It takes one head at a time.
+    return value.dtype == torch.bfloat16 and (learning or scores >= 2 * fewest)
 
 
 def _largest_product(query: Tensor, key: Tensor) -> float:

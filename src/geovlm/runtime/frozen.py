@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import GELUTanh
 
-from geovlm.runtime.attention import has_bfloat16_arithmetic
 from geovlm.runtime.devices import Placement
-from geovlm.runtime.linear import HAS_ONEDNN, CpuLinear, is_emulated
+from geovlm.runtime.linear import HAS_ONEDNN, CpuLinear, has_bfloat16_arithmetic, is_emulated
 
 _FEWEST_WEIGHTS = 2**16  # Smaller layers gain nothing from a layout.
 _USUAL_ROWS = 256

@@ -1,5 +1,6 @@
 """Linear layers for the cases in which torch's own are slow."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,6 +14,17 @@ _FEWEST_WIDENED_ROWS = 4  # Below this the time goes into reading the weight, an
 _FEWEST_ONEDNN_WEIGHTS = 2**16
 _FEWEST_ONEDNN_PRODUCTS = 2**22
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+@cache
+def has_bfloat16_arithmetic() -> bool:
+    return HAS_ONEDNN and torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def onednn_outruns_mkl() -> bool:
+    """torch multiplies with MKL, which leaves AVX-512 unused on AMD's processors: those with bfloat16 and no AMX."""
+    return has_bfloat16_arithmetic() and not torch.cpu._is_amx_tile_supported()
 
 
 class CpuLinear(nn.Linear):
@@ -46,15 +58,14 @@ class PatchLinear(nn.Conv3d):
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` for float32 on a CPU."""
     small = weight.numel() < _FEWEST_ONEDNN_WEIGHTS and input.numel() * len(weight) < _FEWEST_ONEDNN_PRODUCTS
-    if not HAS_ONEDNN or small or not input.numel() or torch.is_autocast_enabled("cpu"):
+    pays = onednn_outruns_mkl() if torch.is_grad_enabled() else HAS_ONEDNN  # On few rows, it does everywhere.
+    if not pays or small or not input.numel() or torch.is_autocast_enabled("cpu"):
         return F.linear(input, weight, bias)
     multiply = _OneDnnLinear.apply if torch.is_grad_enabled() else _onednn
     return multiply(input.reshape(-1, input.shape[-1]), weight, bias).view(*input.shape[:-1], -1)
 
 
 class _OneDnnLinear(torch.autograd.Function):
-    """torch multiplies float32 with MKL, which runs at half of oneDNN's speed on AMD's processors."""
-
     @staticmethod
     def forward(context: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(input if weight.requires_grad else None, weight)
