@@ -265,11 +265,12 @@ def test_tags_that_are_not_utf8(tmp_path):
     assert numbers(geovlm.read_frames(clip)) == list(range(6))
 
 
-def test_sampled_frames_equal_those_of_a_whole_decode(tmp_path):
+@pytest.mark.parametrize("name", ["side-by-side.mp4", "in-order.mkv"])
+def test_sampled_frames_equal_those_of_a_whole_decode(tmp_path, name):
     def long_groups(stream):
         stream.codec_context.options = {"g": "60", "bf": "3", "b_strategy": "0"}
 
-    clip = write_clip(tmp_path / "clip.mp4", range(200), prepare=long_groups)
+    clip = write_clip(tmp_path / name, range(200), prepare=long_groups)
     with av.open(str(clip)) as container:
         whole = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
     for count in (3, 17, 64, 150):
