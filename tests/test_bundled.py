@@ -4,9 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import geovlm
+from conftest import first_logits
 from geovlm.runtime.hub import Source
+from geovlm.runtime.int8 import has_int8_arithmetic
 from geovlm.scoring import lenient
 
 FAR = "How far is the red point from the camera, in meters?"
@@ -43,3 +46,11 @@ def test_a_photo_gets_estimated_distances(model):
     floor, wall = (model.scene(frame, points=[(0, 320, y)]).ask(FAR) for y in (450, 80))
     assert floor.used_geometry and wall.used_geometry
     assert 0.5 < lenient.number(floor.text) < lenient.number(wall.text) < 8
+
+
+@pytest.mark.skipif(not has_int8_arithmetic(torch.device("cpu")), reason="needs a CPU with VNNI")
+def test_int8_bears_the_outliers_of_a_trained_decoder(model):
+    scenes = [one.scene(EXAMPLE, 1) for one in (model, geovlm.load(device="cpu", dtype="int8"))]
+    asked = [FAR, "What colour is the sofa?", "Describe the room.", "How many chairs are there?"]
+    exact, lossy = (torch.stack([first_logits(scene, one) for one in asked]).float() for scene in scenes)
+    assert 0 < (lossy - exact).std() / exact.std() < 0.1

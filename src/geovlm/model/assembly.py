@@ -114,7 +114,7 @@ class Assembly:
         apply_changes(network, self.stored, self.config.changes)
         if network.head.weight is not network.decoder.embed_tokens.weight:
             lay_out_layer(network.head)
-        self._speed_up(network.decoder)
+        self._speed_up(network.decoder, outliers=True)
         return network
 
     @cached_property
@@ -124,8 +124,11 @@ class Assembly:
         self._speed_up(module)
         return module
 
-    def _speed_up(self, module: nn.Module, but: nn.Module | None = None) -> None:
-        (quantize if self._int8 else lay_out)(module, but)
+    def _speed_up(self, module: nn.Module, but: nn.Module | None = None, outliers: bool = False) -> None:
+        if self._int8:
+            quantize(module, but, outliers)
+        else:
+            lay_out(module, but)
         return_freed_memory()
 
     def load(self) -> None:
