@@ -23,7 +23,7 @@ class Run:
     cost: Cost
     answers: list  # Token ids.
     parts: dict  # Seconds.
-    logits: torch.Tensor | None = None  # Those of the first question's first token.
+    logits: torch.Tensor  # Those of the first question's first token.
 
 
 def _ours(bench, model, frames, count):
@@ -47,10 +47,13 @@ def _runs(bench, size, frames):
     reference.ask(bench.video(), "Warm up.", 1 if bench.device == "cpu" else frames, 2)
     count = QUESTIONS if size == "small" else 1 if bench.device == "cpu" else 3
     modules = {"tower": model.assembly.backbone.parts(reference.stock).tower, "decoder": reference.network.decoder}
-    with split(bench.device, modules) as parts, measured(bench.device) as cost:
+    seen = []
+    hook = reference.stock.lm_head.register_forward_hook(lambda module, arguments, logits: seen.append(logits[0, -1]))
+    with hook, split(bench.device, modules) as parts, measured(bench.device) as cost:
         answers = [reference.ask(bench.video(), one, frames, NEW_TOKENS) for one in workload.questions(count)]
     parts["encoder_and_rest"] = cost.seconds - sum(parts.values())
-    return cold, many, Run(cost, answers, {name: seconds / count for name, seconds in parts.items()})
+    parts = {name: seconds / count for name, seconds in parts.items()}
+    return cold, many, Run(cost, answers, parts, seen[0].float().cpu())
 
 
 def _compared(ours, baseline):
@@ -62,6 +65,7 @@ def _compared(ours, baseline):
         "baseline_seconds": baseline_seconds,
         "baseline_questions_timed": len(baseline.answers),
         "same_answers": f"{sum(same)} of {len(same)}",
+        "logit_error": _logit_error(ours, baseline),
         "peak_gib": ours.cost.peak_gib,
         "baseline_peak_gib": baseline.cost.peak_gib,
         "parts": ours.parts,
@@ -99,13 +103,12 @@ def lossy_on_real_weights(bench):
             answers = model.scene(_EXAMPLE, FRAMES).ask(workload.questions(QUESTIONS), max_new_tokens=NEW_TOKENS)
         runs.append(Run(cost, [one.token_ids for one in answers], {}, torch.cat(seen)[:QUESTIONS].float()))
     exact, lossy = runs
-    shown = {key: value for key, value in _compared(lossy, exact).items() if key in ("ratio", "same_answers")}
-    return shown | {"logit_error": _logit_error(lossy, exact)}
+    return {key: _compared(lossy, exact)[key] for key in ("ratio", "same_answers", "logit_error")}
 
 
-def _logit_error(lossy, exact):
+def _logit_error(run, other):
     """That of the first token's logits, as a share of their spread."""
-    return float((lossy.logits - exact.logits).std() / exact.logits.std())
+    return float((run.logits - other.logits).std() / other.logits.std())
 
 
 def untriggered(bench, method):
