@@ -57,7 +57,9 @@ class Learner:
         self._objective: nn.Module = Objective(network)
         if ranks.count > 1 and strategy == "fsdp":
             # torch never lets go of a mesh's group. Were that the default one, `Ranks` could not end its threads.
-            mesh = DeviceMesh.from_group(torch.distributed.new_group(timeout=PATIENCE), ranks.device.type)
+            group = torch.distributed.new_group(timeout=PATIENCE)
+            assert isinstance(group, torch.distributed.ProcessGroup)  # Every rank is in it.
+            mesh = DeviceMesh.from_group(group, ranks.device.type)
             precision = MixedPrecisionPolicy(assembly.placement.dtype, torch.float32, cast_forward_inputs=False)
             for module in (*network.float().decoder.layers, self._objective):
                 fully_shard(module, mesh=mesh, mp_policy=precision)
