@@ -103,7 +103,8 @@ def lossy_on_real_weights(bench):
             answers = model.scene(_EXAMPLE, FRAMES).ask(workload.questions(QUESTIONS), max_new_tokens=NEW_TOKENS)
         runs.append(Run(cost, [one.token_ids for one in answers], {}, torch.cat(seen)[:QUESTIONS].float()))
     exact, lossy = runs
-    return {key: _compared(lossy, exact)[key] for key in ("ratio", "same_answers", "logit_error")}
+    figures = _compared(lossy, exact)
+    return {key: figures[key] for key in ("ratio", "same_answers", "logit_error")}
 
 
 def _logit_error(run, other):
